@@ -1,0 +1,58 @@
+"""Causal discovery on JAX.
+
+Names load on first use, so the command line can answer ``--help`` without importing JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from jaxcd.errors import DataError
+
+if TYPE_CHECKING:
+    from jaxcd import datasets, kernels, metrics, simulate
+    from jaxcd.covariance import Covariance
+    from jaxcd.fitting import fit
+    from jaxcd.graph import Graph
+    from jaxcd.scoring import Scores, score
+    from jaxcd.results import FitResult, SearchResult
+    from jaxcd.searches import search
+
+__version__ = "0.1.0"
+__all__ = [
+    "Covariance",
+    "DataError",
+    "FitResult",
+    "Graph",
+    "Scores",
+    "SearchResult",
+    "datasets",
+    "fit",
+    "kernels",
+    "metrics",
+    "score",
+    "search",
+    "simulate",
+]
+
+_HOMES = {
+    "Covariance": "covariance",
+    "FitResult": "results",
+    "Graph": "graph",
+    "Scores": "scoring",
+    "SearchResult": "results",
+    "fit": "fitting",
+    "score": "scoring",
+    "search": "searches",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _HOMES:
+        return getattr(import_module(f"jaxcd.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"jaxcd.{name}")
+    raise AttributeError(f"module 'jaxcd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

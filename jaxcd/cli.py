@@ -1,0 +1,110 @@
+"""The command line's options. The work is in ``commands``, which is slower to import."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxcd import __version__
+from jaxcd.errors import DataError
+
+_GRAPH_HELP = "lavaan syntax, a file of it, or a CSV file of cause,effect rows"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status: 2 for bad input."""
+    options = _parser().parse_args(arguments)
+    try:
+        from jaxcd import commands
+
+        commands.run(options)
+    except DataError as error:
+        print(f"jaxcd: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        return 141
+    except OSError as error:
+        print(f"jaxcd: {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jaxcd",
+        description="Find hidden variables and the causal graph among them.",
+        epilog="Try: jaxcd search --example holzinger",
+    )
+    parser.add_argument("--version", action="version", version=f"jaxcd {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=f"{name}: {purpose}.")
+        if name != "simulate":
+            _add_input(sub)
+        _add_output(sub)
+        return sub
+
+    add = command("search", "find the structure with the lowest BIC").add_argument
+    add("--model", default="one_factor", choices=["one_factor"], help="the class of graphs")
+    add("--method", default="auto", choices=["auto", "exhaustive"], help="default: auto")
+    add("--max-latents", type=int, metavar="K", help="default: as many as the columns allow")
+    add("--min-children", type=int, default=3, metavar="N", help="items a factor (default: 3)")
+    add("--top", type=int, default=10, metavar="N", help="runners-up to keep (default: 10)")
+    add(
+        "--criterion",
+        default="bic",
+        choices=["bic", "dimension"],
+        help="dimension is SALAD's score_dim, for population covariances",
+    )
+
+    add = command("fit", "fit one graph, with standard errors and fit indices").add_argument
+    add("--graph", "--model", required=True, help=_GRAPH_HELP)
+
+    add = command("score", "give the BIC of many graphs").add_argument
+    add(
+        "--graphs",
+        required=True,
+        nargs="+",
+        metavar="GRAPH",
+        help=f"each is {_GRAPH_HELP}; or give one .npy file of adjacency matrices",
+    )
+
+    add = command("simulate", "write random data from a linear Gaussian DAG as CSV").add_argument
+    add("--measured", type=int, default=10, metavar="M", help="variables (default: 10)")
+    add("--latents", type=int, default=3, metavar="K", help="0 for none (default: 3)")
+    add("--edge-probability", type=float, default=0.15, metavar="P", help="default: 0.15")
+    add("--graph", help=f"use this graph, not a random one: {_GRAPH_HELP}")
+    add("--num-samples", type=int, default=1000, metavar="N", help="rows (default: 1000)")
+    add("--seed", type=_seed, default=0, help="default: 0")
+    return parser
+
+
+def _add_input(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("input")
+    source = group.add_mutually_exclusive_group(required=True)
+    source.add_argument("file", nargs="?", type=Path, help="a CSV or TSV file, a row a person")
+    source.add_argument("--example", metavar="NAME", help="embedded data: holzinger or sachs")
+    add = group.add_argument
+    add("--columns", nargs="+", metavar="NAME", help="use only these: x1,x2 or x1:x9 or 'x*'")
+    add("--exclude", nargs="+", metavar="NAME", help="leave these out")
+    add("--num-samples", type=int, metavar="N", help="the file is a matrix, from N observations")
+    add("--missing", default="em", choices=["em", "listwise"], help="default: em, using all rows")
+    add("--ranks", action="store_true", help="replace each column by its normal scores")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="if the file leaves it in doubt")
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print JSON")
+    add("--out", type=Path, metavar="DIR", help="also write the results as files in DIR")
+    add("--force", action="store_true", help="let --out replace files")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)

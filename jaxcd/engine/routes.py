@@ -1,0 +1,170 @@
+"""Send each graph of a mixed batch down the fastest route that can fit it."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxcd.engine import driver, observed, restarts
+from jaxcd.engine.dimensions import dimensions
+from jaxcd.engine.problem import Problem
+from jaxcd.errors import DataError
+from jaxcd_kernels.layout import Layout
+
+MAX_LATENTS = 64
+#: The most nodes of a graph in which latents exist and measured variables have effects.
+MAX_DENSE_NODES = 200
+
+# Latent counts are padded to these, so that few programs serve every graph.
+_LATENT_COUNTS = np.array([3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, MAX_LATENTS])
+# A group below this size is fitted, padded, in less time than its own program compiles.
+_WORTH_COMPILING = 1000
+_OBSERVED_CELLS = 2**23
+_OBSERVED, _ONE_FACTOR, _FACTOR, _DENSE = range(4)
+
+
+class Evaluated(NamedTuple):
+    """The fit of each graph. A cyclic one has an infinite discrepancy and dimension -1."""
+
+    discrepancy: Float[np.ndarray, " batch"]
+    dimension: Int[np.ndarray, " batch"]
+    converged: Bool[np.ndarray, " batch"]
+    boundary: Bool[np.ndarray, " batch"]
+
+
+def failed(count: int) -> Evaluated:
+    """Results for graphs that have no fit."""
+    return Evaluated(
+        np.full(count, np.inf), np.full(count, -1), np.zeros(count, bool), np.zeros(count, bool)
+    )
+
+
+def evaluate(
+    problem: Problem,
+    adjacency: Bool[np.ndarray, "batch nodes nodes"],
+    on_progress: Callable[[int], object],
+) -> Evaluated:
+    """Fit every graph, on all workers."""
+    jobs = []
+    use_table = False
+    for layout, members in groups(problem.num_measured, adjacency):
+        if layout.num_latents:
+            pieces = driver.split(len(members), restarts.job_length(layout), 64)
+        else:
+            most = driver.batch_size(max(1, _OBSERVED_CELLS // layout.num_nodes**2))
+            pieces = driver.split(len(members), most, 4096)
+            # Built here, so that the workers do not each build it.
+            use_table = (
+                observed.wants_table(problem, len(members)) and problem.subset_table.size > 0
+            )
+        jobs += [(layout, members[piece]) for piece in pieces]
+
+    def work(job: tuple[Layout, np.ndarray]) -> Evaluated:
+        layout, members = job
+        block = resized(adjacency[members], layout.num_nodes)
+        if layout.num_latents:
+            return _with_latents(problem, layout, block)
+        return _without_latents(problem, block, use_table)
+
+    result = failed(len(adjacency))
+    for (_, members), part in zip(jobs, driver.parallel(work, jobs), strict=True):
+        for whole, piece in zip(result, part, strict=True):
+            whole[members] = piece
+        on_progress(len(members))
+    return result
+
+
+def groups(
+    num_measured: int, adjacency: Bool[np.ndarray, "batch nodes nodes"]
+) -> Iterator[tuple[Layout, Int[np.ndarray, " members"]]]:
+    """Sort graphs by route and padded size."""
+    if adjacency.shape[1] == num_measured:
+        yield Layout(num_measured, 0), np.arange(len(adjacency))
+        return
+    used = adjacency[:, num_measured:].any(2) | adjacency[:, :, num_measured:].any(1)
+    num_latents = (used * np.arange(1, used.shape[1] + 1)).max(1)
+    route = np.select(
+        [
+            num_latents == 0,
+            adjacency[:, :num_measured].any((1, 2)),
+            adjacency[:, num_measured:, :num_measured].sum(1).max(1) > 1,
+        ],
+        [_OBSERVED, _DENSE, _FACTOR],
+        _ONE_FACTOR,
+    )
+    _check_size(num_latents.max(), (num_measured + num_latents)[route == _DENSE].max(initial=0))
+    padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
+
+    if (route == _OBSERVED).any():
+        yield Layout(num_measured, 0), np.flatnonzero(route == _OBSERVED)
+    waiting = np.zeros(len(adjacency), bool)
+    for kind in (_ONE_FACTOR, _FACTOR, _DENSE):
+        waiting |= route == kind
+        if kind == _ONE_FACTOR and waiting.sum() < _WORTH_COMPILING and (route == _FACTOR).any():
+            continue
+        sizes = np.unique(padded[waiting])
+        for size in sizes:
+            members = np.flatnonzero(waiting & (padded <= size))
+            if len(members) >= _WORTH_COMPILING or size == sizes[-1]:
+                leaves = 0 if kind == _DENSE else num_measured
+                yield Layout(num_measured, int(size), leaves, kind == _ONE_FACTOR), members
+                waiting[members] = False
+
+
+def one_factor_layout(num_measured: int, num_latents: int) -> Layout:
+    """The layout for 1-factor graphs with up to this many latents."""
+    _check_size(num_latents, 0)
+    padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
+    return Layout(num_measured, int(padded), num_measured, single_parent=True)
+
+
+def resized(adjacency: np.ndarray, num_nodes: int) -> np.ndarray:
+    """Add or remove isolated latents at the end."""
+    extra = num_nodes - adjacency.shape[1]
+    if extra > 0:
+        return np.pad(adjacency, ((0, 0), (0, extra), (0, extra)))
+    return adjacency[:, :num_nodes, :num_nodes]
+
+
+def as_parents(layout: Layout, adjacency: np.ndarray) -> Bool[np.ndarray, "batch nodes core"]:
+    """Each node's parents among the layout's core."""
+    return adjacency[:, layout.num_leaves :].transpose(0, 2, 1)
+
+
+def _check_size(num_latents: int, num_dense_nodes: int) -> None:
+    if num_latents > MAX_LATENTS:
+        raise DataError(
+            f"A graph has {num_latents} latents, and the limit is {MAX_LATENTS}. In an array, "
+            "every node past the data's columns is a latent."
+        )
+    if num_dense_nodes > MAX_DENSE_NODES:
+        raise DataError(
+            f"A graph with latents, in which measured variables have effects, has "
+            f"{num_dense_nodes} nodes, and the limit is {MAX_DENSE_NODES}."
+        )
+
+
+def _without_latents(problem: Problem, adjacency: np.ndarray, use_table: bool) -> Evaluated:
+    acyclic, num_parents = observed.survey(adjacency)
+    if use_table:
+        deviance = observed.tabulated(problem, adjacency)
+    else:
+        deviance = observed.regressed(problem, adjacency, num_parents * acyclic[:, None])
+    return Evaluated(
+        np.where(acyclic, np.maximum(deviance - problem.least_deviance, 0), np.inf),
+        np.where(acyclic, num_parents.sum(1) + problem.num_measured, -1),
+        acyclic,
+        np.zeros_like(acyclic),
+    )
+
+
+def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
+    acyclic, _ = observed.survey(adjacency[:, layout.num_leaves :, layout.num_leaves :])
+    parents = as_parents(layout, adjacency[acyclic])
+    optima = restarts.optimise(problem, layout, parents)
+    result = failed(len(adjacency))
+    found = (optima.discrepancy, dimensions(layout, parents), optima.converged, optima.boundary)
+    for whole, part in zip(result, found, strict=True):
+        whole[acyclic] = part
+    return result

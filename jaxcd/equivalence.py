@@ -1,0 +1,44 @@
+"""Markov equivalence classes."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import combinations
+from typing import NamedTuple, TypeAlias
+
+Edge: TypeAlias = tuple[str, str]
+
+
+class CPDAG(NamedTuple):
+    """An equivalence class: the arrows that all its members share, and the other edges."""
+
+    directed: tuple[Edge, ...]
+    undirected: tuple[Edge, ...]
+
+
+def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
+    """Keep the colliders and the ``known`` arrows, and close under Meek's rules 1 to 3.
+
+    Those three suffice when ``known`` holds all the edges from one tier of nodes to the next.
+    """
+    parents, neighbours = defaultdict(set), defaultdict(set)
+    for cause, effect in edges:
+        parents[effect].add(cause)
+        neighbours[cause].add(effect)
+        neighbours[effect].add(cause)
+    arrows = set(known) | {
+        (cause, effect) for cause, effect in edges if parents[effect] - neighbours[cause] - {cause}
+    }
+
+    def compelled(cause: str, effect: str) -> bool:
+        into_effect = [node for node in parents[effect] if (node, effect) in arrows]
+        beside = [node for node in into_effect if node in neighbours[cause]]
+        return (
+            any((n, cause) in arrows and n not in neighbours[effect] for n in parents[cause])
+            or any((cause, node) in arrows for node in into_effect)
+            or any(second not in neighbours[first] for first, second in combinations(beside, 2))
+        )
+
+    while found := [edge for edge in edges if edge not in arrows and compelled(*edge)]:
+        arrows.update(found)
+    loose = ((min(edge), max(edge)) for edge in edges if edge not in arrows)
+    return CPDAG(tuple(sorted(arrows)), tuple(sorted(loose)))

@@ -1,0 +1,88 @@
+"""From the command line's arguments to a covariance and graphs."""
+
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+
+from jaxcd import datasets, tables
+from jaxcd.covariance import Covariance
+from jaxcd.errors import DataError, check_known, listing
+from jaxcd.graph import Graph
+
+
+def covariance(options: Namespace, needed: Sequence[str] | None = None) -> Covariance:
+    """Read the data. ``needed`` are the columns of a model that lists its own."""
+    if options.example:
+        frame = datasets.load(options.example)
+    else:
+        frame = tables.read_table(options.file, decimal=options.decimal)
+    is_matrix = options.num_samples is not None
+    if is_matrix or len(frame) == frame.shape[1] - 1:
+        frame = tables.as_matrix(frame) if is_matrix or frame.dtypes.iloc[0].kind == "O" else frame
+
+    names = list(frame.columns)
+    labels = [] if is_matrix or options.columns or needed else tables.label_columns(frame)
+    chosen = set(_select(options.columns, names) if options.columns else names)
+    chosen -= {*labels, *_select(options.exclude or (), names)}
+    if needed:
+        check_known(needed, [name for name in names if name in chosen])
+        chosen = set(needed)
+    keep = np.array([name in chosen for name in names])
+    if "" in chosen:
+        raise DataError(f"Column {names.index('') + 1} has values but no name. Give it one.")
+
+    if is_matrix:
+        if options.ranks:
+            raise DataError("--ranks needs rows of observations, not a matrix.")
+        square = frame.shape[0] == frame.shape[1]
+        return Covariance(frame.loc[keep, keep] if square else frame, options.num_samples)
+    result = Covariance.from_data(frame.loc[:, keep], missing=options.missing, ranks=options.ranks)
+    if labels:
+        shown = listing(label or "the first column" for label in labels)
+        result.note = f"Left out as row labels: {shown}. {result.note}".strip()
+    return result
+
+
+def graph(argument: str) -> Graph:
+    """Read lavaan syntax, a file of it, or a table of edges."""
+    if "~" in argument and not os.path.exists(argument):
+        return Graph.from_lavaan(argument)
+    path = Path(argument)
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return Graph.from_lavaan(tables.read_text(path))
+    edges = tables.read_cells(path).rename(columns=str.lower)
+    for ends in (["cause", "effect"], ["from", "to"], ["source", "target"]):
+        if set(ends) <= set(edges.columns):
+            return Graph((str(a).strip(), str(b).strip()) for a, b in edges[ends].to_numpy())
+    raise DataError(f"{path} must have the columns cause and effect, with a row for each edge.")
+
+
+def adjacency_file(path: str) -> np.ndarray:
+    """Map a .npy file into memory."""
+    try:
+        return np.load(path, mmap_mode="r")
+    except (ValueError, EOFError):
+        raise DataError(f"{path} is not an array saved by numpy.save.") from None
+
+
+def _select(arguments: Sequence[str], names: list[str]) -> list[str]:
+    """Expand comma lists, ranges first:last and wildcards. An exact name always wins."""
+    chosen = []
+    for argument in arguments:
+        for part in [argument] if argument in names else map(str.strip, argument.split(",")):
+            first, _, last = part.partition(":")
+            if part in names:
+                chosen.append(part)
+            elif last:
+                check_known((first, last), names)
+                low, high = sorted((names.index(first), names.index(last)))
+                chosen += names[low : high + 1]
+            elif part:
+                matches = [name for name in names if fnmatchcase(name, part)]
+                check_known(matches or [part], names)
+                chosen += matches
+    return chosen

@@ -1,0 +1,141 @@
+"""What ``fit`` and ``search`` return."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from jaxcd import report
+from jaxcd.covariance import Covariance
+from jaxcd.graph import Graph
+
+#: The version of the dictionaries below, as stored in JSON.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitResult:
+    """A graph fitted by maximum likelihood.
+
+    ``parameters`` has a row for each edge and each noise variance. Every latent has variance
+    1 and its largest loading positive. ``zero_variances`` names the variables whose noise
+    variance is zero, and ``independent`` the columns that have no edge.
+    """
+
+    graph: Graph
+    covariance: Covariance
+    bic: float
+    log_likelihood: float
+    dimension: int
+    converged: bool
+    zero_variances: tuple[str, ...]
+    independent: tuple[str, ...]
+    parameters: pd.DataFrame
+    indices: pd.Series
+
+    @property
+    def boundary(self) -> bool:
+        """Whether the optimum lies on the boundary of the parameter space."""
+        return bool(self.zero_variances)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON, with ``None`` for a figure that is undefined."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **_graph_dict(self.graph),
+            "measured": list(self.covariance.names),
+            "num_samples": self.covariance.num_samples,
+            "note": self.covariance.note,
+            "bic": self.bic,
+            "log_likelihood": self.log_likelihood,
+            "dimension": self.dimension,
+            "converged": self.converged,
+            "boundary": self.boundary,
+            "zero_variances": list(self.zero_variances),
+            "independent": list(self.independent),
+            "indices": plain(self.indices).to_dict(),
+            "parameters": plain(self.parameters).to_dict("records"),
+        }
+
+    def __repr__(self) -> str:
+        return report.fit_text(self)
+
+
+class Alternative(NamedTuple):
+    """A runner-up, standing for its equivalence class. ``delta_bic`` is its lag behind the best."""
+
+    graph: Graph
+    bic: float
+    delta_bic: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SearchResult:
+    """The best structure found, and what is known about the rest.
+
+    ``exact`` says that every structure of the class was fitted or excluded by a bound. No
+    structure has a BIC below ``lower_bound``. ``num_candidates`` counts the equivalence
+    classes that were fitted.
+    """
+
+    fit: FitResult
+    exact: bool
+    lower_bound: float
+    alternatives: tuple[Alternative, ...]
+    model: str
+    method: str
+    criterion: str
+    max_latents: int
+    num_candidates: int
+
+    @property
+    def graph(self) -> Graph:
+        """One DAG of the best equivalence class. ``graph.cpdag()`` is what the data identify."""
+        return self.fit.graph
+
+    @property
+    def bic(self) -> float:
+        """The BIC of ``graph``."""
+        return self.fit.bic
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON: the keys of the fit, and those of the search."""
+        return {
+            **self.fit.to_dict(),
+            "exact": self.exact,
+            "lower_bound": self.lower_bound,
+            "model": self.model,
+            "method": self.method,
+            "criterion": self.criterion,
+            "max_latents": self.max_latents,
+            "num_candidates": self.num_candidates,
+            "alternatives": [
+                {**_graph_dict(other.graph), "bic": other.bic, "delta_bic": other.delta_bic}
+                for other in self.alternatives
+            ],
+        }
+
+    def __repr__(self) -> str:
+        return report.search_text(self)
+
+
+def plain(table: pd.DataFrame | pd.Series) -> Any:
+    """The same table with ``None`` for NaN and infinity, which JSON lacks."""
+    finite = table.replace([float("inf"), float("-inf")], float("nan"))
+    return finite.astype(object).where(finite.notna(), None)
+
+
+def to_json(values: dict[str, Any]) -> str:
+    """Strict JSON text."""
+    return json.dumps(values, indent=1, allow_nan=False) + "\n"
+
+
+def _graph_dict(graph: Graph) -> dict[str, Any]:
+    directed, undirected = graph.cpdag()
+    return {
+        "latents": list(graph.latents),
+        "edges": [list(edge) for edge in graph.edges],
+        "directed": [list(edge) for edge in directed],
+        "undirected": [list(edge) for edge in undirected],
+    }

@@ -1,0 +1,90 @@
+"""Random graphs and linear Gaussian data, under SALAD's simulation design.
+
+Weights are uniform in [0.5, 2] with a random sign, and noise variances uniform in [2, 5].
+For one graph and seed, ``data`` and ``population`` use the same parameters.
+"""
+
+import numpy as np
+import pandas as pd
+
+from jaxcd.columns import MAX_VARIABLES, default_names
+from jaxcd.covariance import Covariance
+from jaxcd.errors import DataError
+from jaxcd.estimates import joint_covariance
+from jaxcd.graph import Graph
+
+MAX_CELLS = 10**9
+
+
+def one_factor_graph(
+    num_measured: int, num_latents: int, *, edge_probability: float = 0.15, seed: int = 0
+) -> Graph:
+    """A random 1-factor graph with clusters of nearly equal size, in shuffled column order.
+
+    Each latent after the first has one earlier latent as a parent, and each other earlier
+    one with ``edge_probability``.
+
+    >>> one_factor_graph(9, 3).latents
+    ('L1', 'L2', 'L3')
+    """
+    _check_graph(num_measured, edge_probability)
+    if not 1 <= num_latents <= num_measured:
+        raise DataError(f"There are {num_latents} latents; choose from 1 to {num_measured}.")
+    generator = np.random.default_rng([seed, 0])
+    adjacency = np.zeros((num_measured + num_latents,) * 2, bool)
+    clusters = generator.permutation(num_measured) % num_latents
+    adjacency[num_measured + clusters, np.arange(num_measured)] = True
+    among = adjacency[num_measured:, num_measured:]
+    for latent in range(1, num_latents):
+        among[:latent, latent] = generator.random(latent) < edge_probability
+        among[generator.integers(latent), latent] = True
+    return Graph.from_adjacency(adjacency, default_names(num_measured))
+
+
+def random_dag(num_measured: int, *, edge_probability: float = 0.15, seed: int = 0) -> Graph:
+    """An Erdos-Renyi DAG without latents, in a random causal order."""
+    _check_graph(num_measured, edge_probability)
+    generator = np.random.default_rng([seed, 0])
+    ordered = np.triu(generator.random((num_measured, num_measured)) < edge_probability, 1)
+    order = generator.permutation(num_measured)
+    return Graph.from_adjacency(ordered[np.ix_(order, order)], default_names(num_measured))
+
+
+def data(graph: Graph, num_samples: int, *, seed: int = 0) -> pd.DataFrame:
+    """Rows of the measured variables.
+
+    >>> data(one_factor_graph(6, 2), 100).shape
+    (100, 6)
+    """
+    variance, _, effects = _parameters(graph, seed)
+    if not 1 <= num_samples <= MAX_CELLS // len(variance):
+        raise DataError(
+            f"num_samples is {num_samples}; choose from 1 to {MAX_CELLS // len(variance):,}."
+        )
+    noise = np.random.default_rng([seed, 2]).normal(size=(num_samples, len(variance)))
+    mixing = np.sqrt(variance)[:, None] * effects[:, : len(graph.measured)]
+    return pd.DataFrame(noise @ mixing, columns=list(graph.measured))
+
+
+def population(graph: Graph, num_samples: int = 10**6, *, seed: int = 0) -> Covariance:
+    """The exact covariance of the measured variables, as if from ``num_samples`` rows."""
+    size = len(graph.measured)
+    matrix = _parameters(graph, seed)[1][:size, :size]
+    return Covariance(matrix, num_samples, names=graph.measured)
+
+
+def _parameters(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The noise variances, the covariance of all nodes and the total effects."""
+    generator = np.random.default_rng([seed, 1])
+    adjacency = graph.to_adjacency()
+    sizes = generator.uniform(0.5, 2, adjacency.shape)
+    weights = adjacency * sizes * generator.choice([-1, 1], adjacency.shape)
+    variance = generator.uniform(2, 5, len(adjacency))
+    return variance, *joint_covariance(weights, variance)
+
+
+def _check_graph(num_measured: int, edge_probability: float) -> None:
+    if not 1 <= num_measured <= MAX_VARIABLES:
+        raise DataError(f"There are {num_measured} variables; choose from 1 to {MAX_VARIABLES:,}.")
+    if not 0 <= edge_probability <= 1:
+        raise DataError(f"edge_probability is {edge_probability}; choose from 0 to 1.")

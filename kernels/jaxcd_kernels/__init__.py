@@ -1,0 +1,1 @@
+"""Pure array code for jaxcd. The public part is re-exported as ``jaxcd.kernels``."""

@@ -1,0 +1,30 @@
+"""A cycle check on bit sets."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, UInt32
+
+_WORD = 32
+
+
+def bit_sets(members: Bool[Array, "nodes *rest"]) -> UInt32[Array, "words *rest"]:
+    """Pack the first axis into words: node i is bit ``i % 32`` of word ``i // 32``."""
+    shift = jnp.arange(len(members), dtype=jnp.uint32) % _WORD
+    bits = members.astype(jnp.uint32) << shift.reshape(-1, *[1] * (members.ndim - 1))
+    return jnp.stack(
+        [bits[low : low + _WORD].sum(0, dtype=jnp.uint32) for low in range(0, len(bits), _WORD)]
+    )
+
+
+def is_acyclic(parents: UInt32[Array, "words nodes *batch"]) -> Bool[Array, "*batch"]:
+    """Whether removing the nodes without parents, over and over, empties each graph."""
+
+    def peel(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left = state[0]
+        return bit_sets(((parents & left[:, None]) != 0).any(0)), left
+
+    everything = bit_sets(jnp.ones(parents.shape[1:], bool))
+    left, _ = lax.while_loop(
+        lambda state: (state[0] != state[1]).any(), peel, (everything, 0 * everything)
+    )
+    return (left == 0).all(0)

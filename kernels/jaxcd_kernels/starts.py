@@ -1,0 +1,158 @@
+"""Starting points for the optimiser, drawn from the data.
+
+A start stands each latent in for a weighted sum of the measured variables below it, and
+reads the parameters off the correlations of those sums. The starts are numbered, the most
+useful first, and each kind aims at a kind of optimum that wrong models have:
+
+- start 0 takes each latent's own first factor, which is right for a good model;
+- *anchored* starts turn every latent towards one measured variable, since a mixed cluster
+  can side with any of the factors that it mixes;
+- every fourth start is random;
+- a variable with several latent parents may load on their *difference*, at an optimum where
+  they nearly coincide. Later starts push such variables that way, in random directions.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcd_kernels.lanes import identity, invert, matmul, row_dot, shared_matmul, transpose
+from jaxcd_kernels.layout import Layout, Parameters, Structure, core_effects, pack, structure
+from jaxcd_kernels.objectives import Sample
+
+NUM_STARTS = 64
+_SHRINK = 0.95
+_NUM_ANCHORS = 12
+
+
+class Seeds(NamedTuple):
+    """What the starts share across graphs."""
+
+    proxies: Float[Array, "measured latents starts"]
+    contrasts: Float[Array, "measured latents starts"]
+    latent_noise: Float[Array, "latents starts"]
+
+
+def seeds(layout: Layout, sample: Sample) -> Seeds:
+    """Prepare every start."""
+    correlation, precision = sample
+    # Latents lead the draw, so padding a graph with more of them changes none of its starts.
+    shape = (layout.num_latents, 3, NUM_STARTS, layout.num_measured)
+    draws = np.random.default_rng(0).normal(size=shape).astype(correlation.dtype)
+    jitter, contrasts, spread = draws.transpose(1, 3, 0, 2)
+
+    def next_anchor(left: Array, _: None) -> tuple[Array, Array]:
+        # The variable with the most common variance that earlier anchors do not explain.
+        anchor = jnp.argmax(jnp.diag(left) * precision)
+        column = left[anchor]
+        return left - jnp.outer(column, column) / column[anchor], correlation[anchor]
+
+    num_anchors = min(_NUM_ANCHORS, layout.num_measured)
+    anchors = lax.scan(next_anchor, correlation, length=num_anchors)[1].T
+    number = np.arange(NUM_STARTS)
+    proxies = anchors[:, None, (number - number // 4) % num_anchors] ** 5
+    leading = anchors[:, 0] * precision
+    proxies = proxies.at[:, :, 0].set(leading[:, None])
+    # The jitter tells apart latents that have the same children.
+    random = (number % 4 == 0) & (number > 0)
+    proxies = jnp.where(random[None, None], jitter, proxies * (1 + 0.2 * jitter))
+    return Seeds(proxies, jnp.asarray(contrasts), 0.3 * jnp.exp(0.7 * spread[0]))
+
+
+def start(
+    layout: Layout,
+    sample: Sample,
+    table: Seeds,
+    parents: Bool[Array, "nodes core lanes"],
+    number: Int[Array, " lanes"],
+) -> Float[Array, "size lanes"]:
+    """The start with the given number for each lane's graph."""
+    leaves = layout.num_leaves
+    edges = parents.astype(sample.correlation.dtype)
+    joint = edges * _proxy_correlations(layout, sample, table, edges, number)
+    weights = _SHRINK * joint / jnp.maximum(edges.sum(1, keepdims=True), 1)
+    noise = jnp.sqrt(1 - _SHRINK * row_dot(weights, joint))
+    if layout.single_parent:
+        loadings = weights[:leaves].sum(1, keepdims=True)
+    else:
+        free = structure(layout, parents, edges.dtype)
+        weights, noise = _push_contrasts(layout, table, free, edges, joint, weights, noise, number)
+        loadings = weights[:leaves]
+    return pack(Parameters(_core(layout, weights, noise), loadings, noise[:leaves]))
+
+
+def cross_loaded(layout: Layout, parents: Array) -> Bool[Array, "measured lanes"]:
+    """Which measured variables have several latent parents."""
+    return parents[: layout.num_measured, layout.num_measured - layout.num_leaves :].sum(1) > 1
+
+
+def _core(layout: Layout, weights: Array, noise: Array) -> Array:
+    block = weights[layout.num_leaves :]
+    return block + identity(block) * noise[layout.num_leaves :, None]
+
+
+def _proxy_correlations(
+    layout: Layout, sample: Sample, table: Seeds, edges: Array, number: Array
+) -> Float[Array, "nodes core lanes"]:
+    """The correlation of each node with each core node, with proxies for the latents."""
+    measured, leaves = layout.num_measured, layout.num_leaves
+    correlation, precision = sample
+    paths, _ = invert(identity(edges[leaves:]) - edges[leaves:])
+    children = edges[:measured, measured - leaves :]
+    descendants = matmul(edges[:measured], paths)[:, measured - leaves :] > 0.5
+    support = jnp.where(children.any(0)[None], children, descendants)
+
+    def normalise(proxies: Array) -> tuple[Array, Array]:
+        cross = shared_matmul(correlation, proxies)
+        spread = jnp.sqrt((proxies * cross).sum(0))[None]
+        spread = jnp.where(spread > 0, spread, 1)
+        return proxies / spread, cross / spread
+
+    def sharpen(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        proxies, cross = state
+        sharper = support * cross * precision[:, None, None]
+        return normalise(jnp.where(number[None, None] == 0, sharper, proxies))
+
+    first = normalise(support * table.proxies[:, :, number])
+    proxies, cross = lax.fori_loop(0, 3 * (number == 0).any(), sharpen, first)
+    joint = jnp.concatenate([cross, matmul(transpose(proxies), cross)])
+    if leaves:
+        return joint
+    shared = jnp.broadcast_to(correlation[:, :, None], (measured, measured, len(number)))
+    return jnp.concatenate([jnp.concatenate([shared, transpose(cross)]), joint], axis=1)
+
+
+def _push_contrasts(
+    layout: Layout,
+    table: Seeds,
+    free: Structure,
+    edges: Array,
+    joint: Array,
+    weights: Array,
+    noise: Array,
+    number: Array,
+) -> tuple[Array, Array]:
+    """Draw latents together, and move a cross-loaded variable's noise onto their contrast."""
+    measured, first_latent = layout.num_measured, layout.num_measured - layout.num_leaves
+    on_latents = edges[:measured, first_latent:]
+    pushed = cross_loaded(layout, edges) & ((number > 0) & (number % 8 != 2))[None]
+    drawn = pushed.any(0)[None] & edges[measured:].any(1)
+    latent_noise = jnp.where(drawn, table.latent_noise[:, number], noise[measured:])
+    _, mixing = core_effects(
+        free, _core(layout, weights, jnp.concatenate([noise[:measured], latent_noise]))
+    )
+
+    tiny = jnp.finfo(noise.dtype).eps
+    present = joint[:measured, first_latent:]
+    push = on_latents * table.contrasts[:, :, number]
+    push -= present * (row_dot(push, present) / (row_dot(present, present) + tiny))[:, None]
+    effect = matmul(push, mixing[first_latent:])
+    size = jnp.sqrt(row_dot(effect, effect) + 0.01 * row_dot(push, push) + tiny)
+    push *= jnp.where(pushed, 0.9 * noise[:measured] / size, 0)[:, None]
+    return (
+        weights.at[:measured, first_latent:].add(push),
+        jnp.concatenate([jnp.where(pushed, 0.2, noise[:measured]), latent_noise]),
+    )
