@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from jaxcd.covariance import Covariance
     from jaxcd.fitting import fit
     from jaxcd.graph import Graph
-    from jaxcd.scoring import Scores, score
     from jaxcd.results import FitResult, SearchResult
+    from jaxcd.scoring import Scores, score
     from jaxcd.searches import search
 
 __version__ = "0.1.0"

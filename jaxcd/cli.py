@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=f"{name}: {purpose}.")
         if name != "simulate":
             _add_input(sub)
+        sub.add_argument("--encoding", default="utf-8", help="of the files read (default: utf-8)")
         _add_output(sub)
         return sub
 

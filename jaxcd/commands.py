@@ -61,7 +61,7 @@ def _search(options: Namespace) -> _Output:
 
 
 def _fit(options: Namespace) -> _Output:
-    graph = inputs.graph(options.graph)
+    graph = inputs.graph(options.graph, options.encoding)
     needed = None if graph.uses_every_column else graph.measured
     result = fit(inputs.covariance(options, needed), graph)
     return _fitted(result, result)
@@ -87,7 +87,8 @@ def _score(options: Namespace) -> _Output:
         graphs, needed = inputs.adjacency_file(options.graphs[0]), None
         labels = None
     else:
-        graphs, labels = list(map(inputs.graph, options.graphs)), options.graphs
+        labels = options.graphs
+        graphs = [inputs.graph(label, options.encoding) for label in labels]
         every = any(graph.uses_every_column for graph in graphs)
         needed = None if every else [name for graph in graphs for name in graph.measured]
     covariance = inputs.covariance(options, needed)
@@ -110,7 +111,7 @@ def _score(options: Namespace) -> _Output:
 def _simulate(options: Namespace) -> _Output:
     random = {"edge_probability": options.edge_probability, "seed": options.seed}
     if options.graph:
-        graph = inputs.graph(options.graph)
+        graph = inputs.graph(options.graph, options.encoding)
     elif options.latents:
         graph = simulate.one_factor_graph(options.measured, options.latents, **random)
     else:

@@ -202,15 +202,15 @@ def stack(graphs: Sequence[Graph], columns: Sequence[str]) -> Bool[np.ndarray, "
 
 
 def _check_columns(graph: Graph, columns: Sequence[str], position: dict[str, int]) -> None:
+    if not graph.uses_every_column and (odd := sorted(position.keys() ^ set(graph.measured))):
+        raise DataError(
+            f"Scores compare only on one set of measured variables, but {listing(odd)} is in "
+            "some graphs and not in others, or is not a column."
+        )
     if not all(map(position.__contains__, graph.measured)):
         check_known(graph.measured, columns, " If it is hidden, list it in latents=.")
     if clashes := [name for name in graph.latents if name in position]:
         raise DataError(f"The latent {listing(clashes)} is also a column of the data. Rename one.")
-    if not graph.uses_every_column and len(graph.measured) < len(columns):
-        absent = listing(name for name in columns if name not in graph.measured)
-        raise DataError(
-            f"Scores compare only on one set of measured variables, but a graph lacks {absent}."
-        )
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcd import datasets, tables
+from jaxcd import datasets, delimited, tables
 from jaxcd.covariance import Covariance
 from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graph import Graph
@@ -16,13 +16,15 @@ from jaxcd.graph import Graph
 
 def covariance(options: Namespace, needed: Sequence[str] | None = None) -> Covariance:
     """Read the data. ``needed`` are the columns of a model that lists its own."""
+    is_matrix = options.num_samples is not None
     if options.example:
         frame = datasets.load(options.example)
     else:
-        frame = tables.read_table(options.file, decimal=options.decimal)
-    is_matrix = options.num_samples is not None
-    if is_matrix or len(frame) == frame.shape[1] - 1:
-        frame = tables.as_matrix(frame) if is_matrix or frame.dtypes.iloc[0].kind == "O" else frame
+        frame = tables.read_table(
+            options.file, decimal=options.decimal, encoding=options.encoding, triangle=is_matrix
+        )
+    if is_matrix or list(frame.iloc[:, 0]) == list(frame.columns[1:]):
+        frame = tables.as_matrix(frame)
 
     names = list(frame.columns)
     labels = [] if is_matrix or options.columns or needed else tables.label_columns(frame)
@@ -47,14 +49,14 @@ def covariance(options: Namespace, needed: Sequence[str] | None = None) -> Covar
     return result
 
 
-def graph(argument: str) -> Graph:
+def graph(argument: str, encoding: str) -> Graph:
     """Read lavaan syntax, a file of it, or a table of edges."""
     if "~" in argument and not os.path.exists(argument):
         return Graph.from_lavaan(argument)
     path = Path(argument)
     if path.suffix.lower() not in (".csv", ".tsv"):
-        return Graph.from_lavaan(tables.read_text(path))
-    edges = tables.read_cells(path).rename(columns=str.lower)
+        return Graph.from_lavaan(delimited.read_text(path, encoding))
+    edges = delimited.read_cells(path, encoding=encoding).rename(columns=str.lower)
     for ends in (["cause", "effect"], ["from", "to"], ["source", "target"]):
         if set(ends) <= set(edges.columns):
             return Graph((str(a).strip(), str(b).strip()) for a, b in edges[ends].to_numpy())

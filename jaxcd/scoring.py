@@ -9,10 +9,10 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxcd.covariance import Data, as_covariance
+from jaxcd.covariance import Covariance, Data, as_covariance
 from jaxcd.engine import driver, routes
 from jaxcd.engine.problem import Problem, score_dim
-from jaxcd.errors import DataError
+from jaxcd.errors import DataError, listing
 from jaxcd.graph import Graph, stack
 
 # The adjacency cells in hand at once, which bounds the memory for any number of graphs.
@@ -63,7 +63,7 @@ def score(
     >>> from jaxcd import datasets
     >>> data = datasets.load("holzinger")[["x1", "x2", "x3"]]
     >>> score(data, [Graph([]), Graph([("x1", "x2"), ("x1", "x3")])]).bic.round(1).tolist()
-    [2841.5, 2759.5]
+    [2842.3, 2760.9]
     """
     if isinstance(graphs, Graph):
         graphs = [graphs]
@@ -77,7 +77,8 @@ def score(
         head = _take(stream, 1)
         listed = head and not head[0].uses_every_column
         covariance = as_covariance(data, head[0].measured if listed else None)
-        blocks = _graph_blocks(chain(head, stream), covariance.names)
+        width = len(data.names) if isinstance(data, Covariance) else np.shape(data)[1]
+        blocks = _graph_blocks(chain(head, stream), covariance.names, width)
 
     problem = Problem(covariance)
     with driver.progress_bar(progress, "graphs", total) as bar:
@@ -109,8 +110,15 @@ def _array_blocks(array: np.ndarray, num_measured: int) -> Iterator[np.ndarray]:
         yield block.astype(bool, copy=False)
 
 
-def _graph_blocks(stream: Iterator[Graph], columns: Sequence[str]) -> Iterator[np.ndarray]:
+def _graph_blocks(
+    stream: Iterator[Graph], columns: Sequence[str], width: int
+) -> Iterator[np.ndarray]:
     while graphs := _take(stream, _block_length(len(columns))):
+        if len(columns) < width and any(graph.uses_every_column for graph in graphs):
+            raise DataError(
+                "Scores compare only on one set of measured variables, but one graph lists "
+                f"{listing(columns)} and another, with measured=None, takes every column."
+            )
         length = _block_length(len(columns) + max(len(graph.latents) for graph in graphs))
         for low in range(0, len(graphs), length):
             yield stack(graphs[low : low + length], columns)

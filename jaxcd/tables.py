@@ -1,26 +1,15 @@
-"""Delimited text files, as people and spreadsheets save them."""
+"""From the cells of a file to a table of variables."""
 
-import csv
-import io
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from jaxcd.columns import default_names
+from jaxcd.delimited import MISSING, NUMBER, read_cells
 from jaxcd.errors import DataError, listing
 
-MAX_BYTES = 2**31
-
-_SEPARATORS = "\t;|, "
-_SAMPLE_LINES = 200
-_MISSING = frozenset(
-    {"", ".", "-", "?", "na", "n/a", "nan", "null", "none", "#n/a", "#null!", "<na>"}
-)
-_NUMBER = re.compile(r"[-+\u2212]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
 _ID = re.compile(
     r"((row|case|subject|participant|respondent|record|person)[ _.]?)?(id|no|nr|number)"
     r"|row|case|index|obs|subject|participant|respondent",
@@ -28,69 +17,18 @@ _ID = re.compile(
 )
 
 
-def read_text(path: Path) -> str:
-    """The text of a file, in whatever encoding it was saved."""
-    if path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path} is larger than 2 GB. Give its covariance matrix instead.")
-    match = from_bytes(path.read_bytes()).best()
-    if match is None:
-        raise DataError(f"{path} is not a text file. Save it as CSV.")
-    return str(match).lstrip("\ufeff")
-
-
-def read_cells(path: Path) -> pd.DataFrame:
-    """A table with its header as column names, and without titles or empty rows and columns.
-
-    A column of plain numbers is numeric, and any other holds strings.
-    """
-    lines = read_text(path).splitlines()
-    numbered = [number for number, line in enumerate(lines) if line.strip(_SEPARATORS + '"')]
-    if not numbered:
-        raise DataError(f"{path} is empty.")
-    sample = [lines[number] for number in numbered[:_SAMPLE_LINES]]
-    separator = max(_SEPARATORS, key=lambda candidate: _regularity(sample, candidate))
-    rows = _split(sample, separator)
-    start, has_header = _find_header(rows)
-    header = rows[start] if has_header else []
-    body = numbered[start + has_header :]
-    if not body:
-        raise DataError(f"{path} has a header and no rows.")
-    width = max(map(len, rows[start:]))
-    # R writes no heading over its row names.
-    if has_header and len(header) == width - 1 and all(row[-1] for row in rows[start + 1 :][-1:]):
-        widths = {len(row) for row in rows[start + 1 :]}
-        header = ["", *header] if widths == {width} or len(body) == len(header) else header
-
-    kept = (lines[number].strip() if separator == " " else lines[number] for number in body)
-    try:
-        frame = pd.read_csv(
-            io.BytesIO("\n".join(kept).encode()),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(width),
-            skipinitialspace=True,
-            low_memory=False,
-            keep_default_na=False,
-            na_values=["", "NA"],
-        )
-    except pd.errors.ParserError as error:
-        raise DataError(f"The rows of {path} do not line up: {str(error).strip()}") from None
-    if has_header:
-        frame.columns = [*header, *[""] * (width - len(header))]
-    empty = frame.isna().all().to_numpy() & (frame.columns == "" if has_header else True)
-    frame = frame.loc[:, ~empty]
-    return frame if has_header else frame.set_axis(default_names(frame.shape[1]), axis=1)
-
-
-def read_table(path: Path, *, decimal: str | None = None) -> pd.DataFrame:
+def read_table(
+    path: Path, *, decimal: str | None = None, encoding: str = "utf-8", triangle: bool = False
+) -> pd.DataFrame:
     """Like ``read_cells``, with decimal commas and the usual marks for a missing cell read."""
-    frame = read_cells(path)
+    frame = read_cells(path, encoding=encoding, triangle=triangle)
     text = {
         index: column.astype("string").str.strip().str.replace("\u2212", "-")
         for index, (_, column) in enumerate(frame.items())
         if column.dtype.kind == "O"
     }
-    text = {index: cells.mask(cells.str.lower().isin(_MISSING)) for index, cells in text.items()}
-    numeric = [i for i, cells in text.items() if cells.dropna().str.fullmatch(_NUMBER).all()]
+    text = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
+    numeric = [i for i, cells in text.items() if cells.dropna().str.fullmatch(NUMBER).all()]
     commas = [text[index][text[index].str.contains(",", na=False)] for index in numeric]
     if decimal is None and any(map(len, commas)):
         found = pd.concat(commas)
@@ -138,55 +76,6 @@ def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.shape[0] != frame.shape[1]:
         return frame
     return frame.where(frame.notna(), frame.to_numpy().T)
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    rows = (
-        next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-        for line in (line[: csv.field_size_limit()] for line in lines)
-    )
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _regularity(lines: list[str], separator: str) -> tuple[bool, int]:
-    """How well a separator explains the lines: whether it splits them, and into how few scraps."""
-    rows = _split(lines, separator)
-    splits = 2 * sum(len(row) > 1 for row in rows) > len(rows)
-    clean = sum(all(_is_value(cell) for cell in row[1:]) for row in rows if len(row) > 1)
-    # A mark that splits most lines is the separator, unless another leaves only numbers.
-    return splits, int(
-        2 * clean > len(rows) and separator != " " and not _has_rival(lines, separator)
-    )
-
-
-def _has_rival(lines: list[str], separator: str) -> bool:
-    return separator == "," and 2 * sum(";" in line or "\t" in line for line in lines) > len(lines)
-
-
-def _is_value(cell: str) -> bool:
-    return cell.lower() in _MISSING or bool(_NUMBER.fullmatch(cell))
-
-
-def _find_header(rows: list[list[str]]) -> tuple[int, bool]:
-    """The first row of the table itself, and whether it holds names."""
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = Counter(filled).most_common(1)[0][0]
-    mostly_values = [
-        2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in row) >= count and count >= min(usual, 2)
-        for row, count in zip(rows, filled, strict=True)
-    ]
-    first = mostly_values.index(True) if any(mostly_values) else len(rows)
-    above = [index for index in range(first) if 2 * filled[index] > max(filled)]
-    if not above:
-        return first, not all(map(_is_value, rows[first][1:])) or rows[first][0] == ""
-    return max(
-        above,
-        key=lambda index: (
-            len(rows[index]) >= max(map(len, rows[first:] or rows)) - 1
-            and len(rows[index]) <= max(map(len, rows[first:] or rows)),
-            filled[index],
-        ),
-    ), True
 
 
 def _refuse_points(frame: pd.DataFrame, path: Path) -> None:

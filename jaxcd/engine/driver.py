@@ -73,7 +73,8 @@ def parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Res
 
 def call(kernel: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -> Any:
     """Run ``kernel(*static, *arguments)`` compiled and in float64, and return NumPy arrays."""
-    with jax.enable_x64(True):
+    # The default device is part of the compilation key, so it is always set.
+    with jax.enable_x64(True), jax.default_device(devices()[0]):
         return jax.device_get(_jit(kernel, len(static), on_cpu())(*static, *arguments))
 
 

@@ -11,7 +11,7 @@ from jaxcd.engine import driver
 from jaxcd_kernels.regression import subset_log_determinants
 
 #: A discrepancy below this is an exact fit, for the paper's score_dim.
-EXACT_FIT = 1e-9
+EXACT_FIT = 1e-8
 
 
 class Problem:

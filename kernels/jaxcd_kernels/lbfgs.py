@@ -136,7 +136,9 @@ def step(
         history=history,
         num_steps=num_steps,
         done=state.done | flat | stalled | (num_steps >= max_steps),
-        converged=state.converged | flat | (stalled & (steepness < 1e3 * tolerance)),
+        converged=state.converged
+        | flat
+        | (stalled & jnp.isfinite(value) & (steepness < 1e3 * tolerance)),
     )
 
 

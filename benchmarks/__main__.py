@@ -1,0 +1,38 @@
+"""Run benchmark suites, and print their tables as Markdown."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.measure import machine
+
+_SUITES = {
+    "scoring": "jaxcd.score beside semopy and causal-learn",
+    "interfaces": "one fit and one batch through the kernels and the Python calls",
+    "commands": "the command line, cold and with its compilation cache",
+    "gpu": "the accelerator against the CPU; needs no peer, and under 8 minutes",
+}
+
+
+def main() -> None:
+    """Parse the arguments and run each suite."""
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        epilog="\n".join(f"{name:12}{purpose}" for name, purpose in _SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", help="default: scoring, interfaces and commands")
+    parser.add_argument("--seed", type=int, default=0, help="draws other data and candidates")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--data", type=Path, help="a folder with data/ and reference/")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(_SUITES):
+        parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(_SUITES)}")
+    print(machine())
+    for name in options.suites or ["scoring", "interfaces", "commands"]:
+        print(f"\n## {name}: {_SUITES[name]}\n", flush=True)
+        import_module(f"benchmarks.{name}").run(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Whole commands, from the start of the interpreter to its exit."""
+
+import json
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import jaxcd
+from benchmarks.measure import Timing, clock, gigabytes, isolated, print_table
+
+
+def run(options: Namespace) -> None:
+    """Print the table."""
+    with TemporaryDirectory() as folder:
+        rows = (
+            (name, isolated(_time, arguments)) for name, arguments in _cases(Path(folder), options)
+        )
+        print_table(
+            {
+                "command": name,
+                **timing.columns(),
+                "fitted": f"{timing.result.get('num_candidates', 1):,}",
+                "BIC": f"{timing.result['bic']:.3f}",
+            }
+            for name, timing in rows
+        )
+
+
+def _cases(folder: Path, options: Namespace) -> Iterator[tuple[str, list[str]]]:
+    example, exhaustive = ["--example", "holzinger"], ["--method", "exhaustive"]
+    yield "search, the example", ["search", *example]
+    if options.quick:
+        return
+    model = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
+    yield "fit, the example", ["fit", *example, "--graph", model]
+    for size in (10, 11):
+        truth = jaxcd.simulate.one_factor_graph(size, 3, seed=options.seed)
+        path = folder / f"{size}.csv"
+        jaxcd.simulate.data(truth, 1000, seed=options.seed).to_csv(path, index=False)
+        yield f"exhaustive search, {size} simulated", ["search", str(path), *exhaustive]
+    if options.data:
+        path = options.data / "data" / "political_democracy.csv"
+        yield "exhaustive search, political democracy", ["search", str(path), *exhaustive]
+
+
+def _time(arguments: list[str]) -> Timing:
+    """Cold is with an empty compilation cache, and warm is the next run."""
+    command = [sys.executable, "-m", "jaxcd", *arguments, "--json", "--quiet"]
+    with TemporaryDirectory() as cache:
+        environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
+        (cold, output), (warm, _) = (
+            clock(lambda: subprocess.check_output(command, env=environment)) for _ in range(2)
+        )
+    return Timing(cold, warm, gigabytes(children=True), json.loads(output))

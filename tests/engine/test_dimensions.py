@@ -1,0 +1,18 @@
+from functools import partial
+
+import jax
+import numpy as np
+
+from benchmarks import candidates
+from jaxcd import kernels
+from jaxcd.engine.dimensions import as_adjacency, dimensions
+from jaxcd_kernels.layout import Layout
+
+
+def test_closed_forms_equal_the_rank(generator):
+    loadings = generator.integers(3, size=(600, 8, 1)) == np.arange(3)
+    loadings ^= generator.random(loadings.shape) < 0.05
+    parents = np.concatenate([loadings, candidates.observed(600, 3, 0, 0.4)], axis=1)
+    expected = jax.vmap(partial(kernels.dimension, num_measured=8))(as_adjacency(parents))
+    np.testing.assert_array_equal(dimensions(Layout(8, 3, 8), parents), expected)
+    assert (np.asarray(expected) < parents.sum((1, 2)) + 8).sum() > 50

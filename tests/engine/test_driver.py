@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxcd.engine import driver
+
+
+@given(st.integers(0, 500), st.integers(1, 60), st.integers(1, 60))
+def test_split_covers_the_range_once(count, most, least):
+    pieces = [range(count)[piece] for piece in driver.split(count, most, least)]
+    assert [item for piece in pieces for item in piece] == list(range(count))
+    assert all(0 < len(piece) <= most for piece in pieces)
+
+
+def test_workers_share_one_trace_and_run_in_double_precision():
+    traces = []
+
+    def kernel(rows):
+        traces.append(rows.shape)
+        return rows + 1e-12
+
+    def work(count):
+        return driver.in_chunks(lambda rows, _: driver.call(kernel, (), rows), np.ones(count), 8)
+
+    results = [*driver.parallel(work, [3, 20, 8, 1]), work(5)]
+    assert list(map(len, results)) == [3, 20, 8, 1, 5]
+    assert (np.concatenate(results) == 1 + 1e-12).all()
+    assert traces == [(8,)]
+
+
+def test_an_error_in_a_worker_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        list(driver.parallel(lambda job: 1 / job, [1, 0, 2]))

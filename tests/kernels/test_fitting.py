@@ -1,0 +1,104 @@
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from benchmarks import candidates, reference
+from jaxcd import kernels
+from jaxcd_kernels import regression
+from jaxcd_kernels.batch import Tasks, fit_batch
+from jaxcd_kernels.layout import Layout
+
+# lavaan 0.7-2, three correlated factors on the Holzinger-Swineford data.
+LAVAAN_BIC = 7595.339169
+
+
+@pytest.fixture
+def covariance(holzinger):
+    return holzinger.cov(ddof=0).to_numpy()
+
+
+def test_bic_and_its_gradient(x64, covariance, three_factors, generator):
+    bic = partial(kernels.bic, adjacency=three_factors.to_adjacency(), num_samples=301)
+    both = jax.jit(jax.value_and_grad(bic))
+    value, gradient = both(covariance)
+    assert float(value) == pytest.approx(LAVAAN_BIC, abs=1e-4)
+    step = generator.normal(size=(9, 9)) * 1e-5
+    step += step.T
+    difference = (both(covariance + step)[0] - both(covariance - step)[0]) / 2
+    assert float((gradient * step).sum()) == pytest.approx(float(difference), rel=1e-4)
+
+
+def test_single_precision(covariance, three_factors):
+    result = kernels.fit(covariance.astype(np.float32), three_factors.to_adjacency())
+    assert result.weights.dtype == result.discrepancy.dtype == jnp.float32
+    assert result.converged
+    assert 301 * float(result.discrepancy) == pytest.approx(85.30552, abs=0.01)
+
+
+def test_a_batch_matches_scipy_and_survives_a_cycle(x64, covariance):
+    graphs = np.concatenate([candidates.one_factor(5, 9, 3, 0), candidates.observed(3, 12, 1, 0.2)])
+    cyclic = graphs[0] | graphs[0].T
+    fits = jax.vmap(partial(kernels.fit, covariance))(np.concatenate([graphs, cyclic[None]]))
+    assert fits.discrepancy[-1] == np.inf and not fits.converged[-1]
+    for index, graph in enumerate(graphs):
+        weights, variance = np.asarray(fits.weights[index]), np.asarray(fits.noise_variance[index])
+        attained = reference.discrepancy(covariance, reference.implied(weights, variance, 9))
+        assert float(fits.discrepancy[index]) == pytest.approx(attained, abs=1e-6)
+        assert attained < reference.least_discrepancy(covariance, graph, 4) + 1e-5
+        assert not weights[~graph].any()
+        np.testing.assert_allclose(np.diag(reference.implied(weights, variance, 12))[9:], 1, 1e-5)
+
+
+def test_without_latents_it_is_least_squares(x64, covariance):
+    graph = candidates.observed(1, 9, 0, 0.5)[0]
+    result = kernels.fit(covariance, graph)
+    for node, parents in enumerate(map(np.flatnonzero, graph.T)):
+        expected = np.linalg.solve(covariance[np.ix_(parents, parents)], covariance[parents, node])
+        np.testing.assert_allclose(np.asarray(result.weights)[parents, node], expected)
+
+
+def test_a_failure_does_not_spoil_the_gradient_of_a_batch(covariance):
+    graph = candidates.observed(1, 9, 0)[0]
+
+    def best(matrix):
+        return jax.vmap(lambda g: kernels.bic(matrix, g, 301))(
+            np.stack([graph, graph | graph.T])
+        ).min()
+
+    assert np.isfinite(jax.grad(best)(jnp.asarray(covariance))).all()
+    assert kernels.bic(np.ones((9, 9)) - 0.5 * np.eye(9), graph, 301) == np.inf
+
+
+def _queue(layout):
+    tasks = Tasks(
+        np.zeros((8, layout.num_nodes, layout.num_core), bool),
+        np.zeros(8, np.int32),
+        np.zeros((8, layout.size), np.float32),
+    )
+    return lambda matrix: fit_batch(layout, 4, matrix, tasks, 8, 1e-6, 100)
+
+
+LOWERED = {
+    "bic": jax.grad(
+        lambda s: jax.vmap(lambda g: kernels.bic(s, g, 99))(np.zeros((2, 34, 34))).sum()
+    ),
+    "observed": lambda s: kernels.bic(s, np.zeros((30, 30), bool), 99),
+    "likelihood": lambda s: kernels.log_likelihood(s, kernels.implied_covariance(s, s[0], 30), 9),
+    "one factor": _queue(Layout(30, 3, 30, True)),
+    "factor": _queue(Layout(30, 16, 30)),
+    "table": lambda s: regression.subset_log_determinants(s[:5, :5]),
+}
+
+
+@pytest.mark.parametrize("name", LOWERED)
+def test_lowers_for_cuda_at_full_precision_without_callbacks(name):
+    shape = jax.ShapeDtypeStruct((30, 30), jnp.float32)
+    text = jax.export.export(jax.jit(LOWERED[name]), platforms=["cuda"])(shape).mlir_module()
+    assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)", text)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products or name == "table"
+    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)

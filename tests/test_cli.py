@@ -1,0 +1,84 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxcd
+from benchmarks import candidates
+from jaxcd.cli import main
+
+MODEL = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert main([str(argument) for argument in arguments]) == status
+        captured = capsys.readouterr()
+        return captured.err if status else captured.out
+
+    return run
+
+
+def test_search_reads_well_and_writes_its_files(run, tmp_path, holzinger):
+    text = run("search", "--example", "holzinger", "--out", tmp_path)
+    for part in ("BIC 7590.637, proven best of 3,501", "L3  x7 (0.57), x8", "L1 -- L2", "+4.70"):
+        assert part in text
+    stored = json.loads((tmp_path / "result.json").read_text())
+    assert (
+        stored["exact"] and stored["latents"] == ["L1", "L2", "L3"] and len(stored["edges"]) == 11
+    )
+    refit = run("fit", "--example", "holzinger", "--graph", tmp_path / "model.lav", "--json")
+    assert json.loads(refit)["bic"] == pytest.approx(stored["bic"])
+    assert "--force" in run("search", "--example", "holzinger", "--out", tmp_path, status=2)
+
+
+def test_columns_labels_and_text(run, tmp_path, holzinger):
+    path = tmp_path / "pupils.csv"
+    holzinger.assign(school="Pasteur", ID=np.arange(301) * 3).to_csv(path)
+    assert "Text in column 'school'" in run("search", path, status=2)
+    assert "Did you mean 'x1'" in run("search", path, "--columns", "X1", status=2)
+    assert "BIC 7595.339" in run("fit", path, "--graph", MODEL)
+    for choice in (["--columns", "x1:x3,x4", "x[5-9]"], ["--exclude", "school"]):
+        text = run("search", path, *choice)
+        assert "BIC 7590.637" in text
+    assert "Left out as row labels: 'the first column', 'ID'" in text
+
+
+def test_a_matrix_needs_its_sample_size(run, tmp_path, holzinger):
+    path = tmp_path / "matrix.csv"
+    holzinger.cov().where(np.tri(9, dtype=bool)).to_csv(path)
+    assert "--num-samples" in run("search", path, status=2)
+    assert "BIC 7595.339" in run("fit", path, "--num-samples", 301, "--graph", MODEL)
+
+
+def test_score_takes_models_edge_lists_and_arrays(run, tmp_path, holzinger):
+    (tmp_path / "edges.csv").write_text("Cause,Effect\nx1,x2\n")
+    adjacency = candidates.one_factor(5, 9, 3, 0)
+    np.save(tmp_path / "graphs.npy", adjacency)
+    common = ("score", "--example", "holzinger", "--graphs")
+    found = json.loads(run(*common, MODEL, tmp_path / "edges.csv", "--json"))["bic"]
+    assert found == pytest.approx([7595.339, jaxcd.fit(holzinger, jaxcd.Graph([("x1", "x2")])).bic])
+    table = pd.read_csv(io.StringIO(run(*common, tmp_path / "graphs.npy")))
+    np.testing.assert_allclose(table["bic"], jaxcd.score(holzinger, adjacency).bic)
+
+
+def test_simulated_data_lead_back_to_their_graph(run, tmp_path):
+    run("simulate", "--measured", 9, "--num-samples", 20_000, "--out", tmp_path / "true")
+    run("search", tmp_path / "true" / "data.csv", "--out", tmp_path / "found")
+    files = (tmp_path / "true" / "truth.lav", tmp_path / "found" / "model.lav")
+    assert jaxcd.metrics.shd(*(jaxcd.Graph.from_lavaan(path.read_text()) for path in files)) == 0
+
+
+def test_a_name_cannot_become_a_formula(run, tmp_path, holzinger):
+    holzinger.rename(columns={"x1": "=1+1"}).to_csv(tmp_path / "data.csv", index=False)
+    run("search", tmp_path / "data.csv", "--out", tmp_path)
+    assert "loading,L1,'=1+1," in (tmp_path / "parameters.csv").read_text()
+
+
+def test_bad_input_gets_one_short_message(run, tmp_path):
+    assert "No such file" in run("search", tmp_path / "absent.csv", status=2)
+    error = run("fit", "--example", "holzinger", "--graph", "x1 ~ x2; x2 ~ x1", status=2)
+    assert error.startswith("jaxcd: The graph has a cycle") and error.count("\n") == 1
