@@ -49,11 +49,23 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     add = command("search", "find the structure with the lowest BIC").add_argument
-    add("--model", default="one_factor", choices=["one_factor"], help="the class of graphs")
-    add("--method", default="auto", choices=["auto", "exhaustive"], help="default: auto")
+    add(
+        "--model",
+        default="one_factor",
+        choices=["one_factor", "observed"],
+        help="default: one_factor",
+    )
+    add(
+        "--method",
+        default="auto",
+        choices=["auto", "exact", "exhaustive", "greedy"],
+        help="default: auto",
+    )
     add("--max-latents", type=int, metavar="K", help="default: as many as the columns allow")
     add("--min-children", type=int, default=3, metavar="N", help="items a factor (default: 3)")
     add("--top", type=int, default=10, metavar="N", help="runners-up to keep (default: 10)")
+    add("--time-limit", type=float, metavar="SECONDS", help="then give the best so far")
+    add("--seed", type=_seed, default=0, help="default: 0")
     add(
         "--criterion",
         default="bic",

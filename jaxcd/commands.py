@@ -54,6 +54,8 @@ def _search(options: Namespace) -> _Output:
         max_latents=options.max_latents,
         min_children=options.min_children,
         top=options.top,
+        time_limit=options.time_limit,
+        seed=options.seed,
         criterion=options.criterion,
         progress=not options.quiet,
     )
@@ -140,7 +142,7 @@ def _csv(table: pd.DataFrame) -> str:
 
 
 def _keep_compiled_programs() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxcd")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -148,7 +148,7 @@ def _check_enough_rows(num_rows: float, names: Sequence[str], remark: str = "") 
 
 def _refuse_constant(constant: np.ndarray, names: Sequence[str]) -> None:
     if constant.any():
-        culprits = listing(names[index] for index in np.flatnonzero(constant))
+        culprits = listing(names[index] for index in np.flatnonzero(constant).tolist())
         raise DataError(f"Constant column {culprits}: it has no variance to explain. Leave it out.")
 
 
@@ -163,7 +163,7 @@ def _checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise DataError(f"The matrix has no value for {names[row]!r} with {names[column]!r}.")
     if (np.diag(matrix) < 0).any():
-        name = names[np.diag(matrix).argmin()]
+        name = names[int(np.diag(matrix).argmin())]
         raise DataError(f"The matrix is not positive definite: {name!r} has a negative variance.")
     _refuse_constant(np.diag(matrix) == 0, names)
 

@@ -62,7 +62,7 @@ def read_cells(path: Path, *, encoding: str = "utf-8", triangle: bool = False) -
         header = ["", *header]  # R writes no heading over its row names.
     width = max(width, len(header)) if triangle else width
 
-    body = []
+    body, span = [], range(0)
     for cells, span in islice(_rows(lines, separator), start + has_header, None):
         if any(map(str.strip, cells[width:])) or (len(cells) < width and not triangle):
             raise DataError(
@@ -70,6 +70,8 @@ def read_cells(path: Path, *, encoding: str = "utf-8", triangle: bool = False) -
                 "Correct or delete it. If the file is a matrix, give --num-samples."
             )
         body += [lines[number].strip(" ") for number in span]
+    if len(span) > 1 and span.stop == len(lines) and lines[span.start].count('"') % 2:
+        raise DataError(f"Line {span.start + 1} of {path} opens a quote that is never closed.")
     if not body:
         raise DataError(f"{path} has a header and no rows.")
     frame = pd.read_csv(

@@ -31,7 +31,7 @@ def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
 
     def compelled(cause: str, effect: str) -> bool:
         into_effect = [node for node in parents[effect] if (node, effect) in arrows]
-        beside = [node for node in into_effect if node in neighbours[cause]]
+        beside = [n for n in into_effect if n in neighbours[cause] and (n, cause) not in arrows]
         return (
             any((n, cause) in arrows and n not in neighbours[effect] for n in parents[cause])
             or any((cause, node) in arrows for node in into_effect)

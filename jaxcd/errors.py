@@ -38,7 +38,7 @@ def check_distinct(names: Iterable[str]) -> None:
         raise DataError(f"Duplicate name {listing(repeated)}: give each variable its own name.")
 
 
-def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
+def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
     """Raise unless an option has one of its allowed values."""
     if value not in choices:
         raise DataError(f"{option} is {value!r}; choose one of {listing(choices)}.")

@@ -96,7 +96,7 @@ def _result(
     unexplained[:measured] /= np.diag(np.linalg.inv(problem.correlation))
     at_zero = variance < BOUNDARY * unexplained
     implied = joint_covariance(weights, variance)[0][:measured, :measured]
-    isolated = ~(adjacency.any(0) | adjacency.any(1))
+    isolated = (adjacency | adjacency.T).sum(0) == 0
     return FitResult(
         graph=graph,
         covariance=covariance,

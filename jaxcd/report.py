@@ -41,9 +41,17 @@ def _proof(result: "SearchResult") -> str:
     count = f"{result.num_candidates:,}"
     if result.criterion == "dimension":
         return f"the exact fit of least dimension among {count} candidates"
-    if result.exact:
+    if result.exact and result.method == "exhaustive":
         return f"proven best of {count} candidates"
-    return f"the best of {count} candidates fitted, not proven best"
+    if result.exact and result.class_size:
+        size = f"{result.class_size:,}" if result.class_size < 10**9 else f"{result.class_size:.1e}"
+        return f"proven best of {size} candidates ({count} fitted, the rest excluded by bounds)"
+    if result.exact:
+        return "proven best"
+    return (
+        f"the best found, not proven best: no structure scores below {result.lower_bound:.3f}, "
+        f"a gap of {result.bic - result.lower_bound:.1f}"
+    )
 
 
 def _size(fit: "FitResult") -> str:
@@ -132,7 +140,8 @@ def _alternatives(result: "SearchResult") -> Iterator[str]:
     others = result.alternatives
     shown = others[: max(_ALWAYS_SHOWN, sum(other.delta_bic < _CLOSE for other in others))]
     if shown:
-        yield f"Closest alternatives (BIC above the best; under {_TIE} is a near tie)"
+        seen = "" if result.method == "exhaustive" else " seen"
+        yield f"Closest alternatives{seen} (BIC above the best; under {_TIE} is a near tie)"
     for other in shown:
         yield from _list(f"  {other.delta_bic:+7.2f}  ", _changes(result.graph, other.graph))
 

@@ -75,8 +75,8 @@ class SearchResult:
     """The best structure found, and what is known about the rest.
 
     ``exact`` says that every structure of the class was fitted or excluded by a bound. No
-    structure has a BIC below ``lower_bound``. ``num_candidates`` counts the equivalence
-    classes that were fitted.
+    structure has a BIC below ``lower_bound``. ``num_candidates`` counts the fits, and
+    ``class_size`` the equivalence classes searched, where that number is known.
     """
 
     fit: FitResult
@@ -88,6 +88,7 @@ class SearchResult:
     criterion: str
     max_latents: int
     num_candidates: int
+    class_size: int | None
 
     @property
     def graph(self) -> Graph:
@@ -110,6 +111,7 @@ class SearchResult:
             "criterion": self.criterion,
             "max_latents": self.max_latents,
             "num_candidates": self.num_candidates,
+            "class_size": self.class_size,
             "alternatives": [
                 {**_graph_dict(other.graph), "bic": other.bic, "delta_bic": other.delta_bic}
                 for other in self.alternatives

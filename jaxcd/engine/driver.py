@@ -23,7 +23,7 @@ _worker = threading.local()
 
 def devices() -> list[Any]:
     """The caller's ``jax.default_device`` if one is set, and otherwise every local device."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None:
         return jax.local_devices()
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]

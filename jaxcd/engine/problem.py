@@ -4,10 +4,9 @@ import math
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxcd.covariance import Covariance
-from jaxcd.engine import driver
 from jaxcd_kernels.regression import subset_log_determinants
 
 #: A discrepancy below this is an exact fit, for the paper's score_dim.
@@ -35,10 +34,17 @@ class Problem:
         """``-2 log L + dimension * log n``."""
         return -2 * self.log_likelihood(discrepancy) + dimension * self.log_samples
 
+    def sorted(self) -> tuple["Problem", Int[np.ndarray, " measured"]]:
+        """The problem with the most predictable variables first, and their old positions."""
+        names = self.covariance.names
+        strength = np.log(np.diag(np.linalg.inv(self.correlation))).round(8)
+        order = np.lexsort((names, -strength))
+        return Problem(self.covariance.select([names[index] for index in order])), order
+
     @cached_property
     def subset_table(self) -> Float[np.ndarray, " subsets"]:
         """The log-determinant of every subset of the variables, indexed by its bit set."""
-        return driver.call(subset_log_determinants, (), self.correlation)
+        return np.asarray(subset_log_determinants(self.correlation))
 
 
 def score_dim(discrepancy: np.ndarray, dimension: np.ndarray) -> Float[np.ndarray, "..."]:

@@ -1,5 +1,6 @@
 """The best of several local fits, with more starts where they disagree."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,12 +54,19 @@ def optimise(
     layout: Layout,
     parents: Bool[np.ndarray, "batch nodes core"],
     effort: Effort = STANDARD,
+    guess: Callable[[slice], Float[np.ndarray, "piece size"]] | None = None,
 ) -> Optima:
-    """Fit DAGs of one layout, given as ``parents[graph, child, core node]``, on all workers."""
-    pieces = driver.split(len(parents), job_length(layout), max(1, 256 // effort.first_starts))
+    """Fit DAGs of one layout, given as ``parents[graph, child, core node]``, on all workers.
+
+    ``guess`` gives one more start for each graph of a slice.
+    """
+    lanes, length = _shape(layout)
+    pieces = driver.split(len(parents), length, -(-lanes // (effort.first_starts + 1)))
     return driver.concatenate(
         driver.parallel(
-            lambda piece: _optimise(problem, layout, parents[piece], effort),
+            lambda piece: _optimise(
+                problem, layout, parents[piece], effort, guess(piece) if guess else None
+            ),
             pieces or [slice(0)],
         )
     )
@@ -79,9 +87,11 @@ def _shape(layout: Layout) -> tuple[int, int]:
     return driver.batch_size(lanes * 8), driver.batch_size(lanes * 8) * max(1, rounds // 8)
 
 
-def _optimise(problem: Problem, layout: Layout, parents: np.ndarray, effort: Effort) -> Optima:
+def _optimise(
+    problem: Problem, layout: Layout, parents: np.ndarray, effort: Effort, guess: np.ndarray | None
+) -> Optima:
     count = len(parents)
-    tolerance = float(np.clip(effort.precision / problem.num_samples, _FINEST, 1e-7))
+    tolerance = max(effort.precision / max(problem.num_samples, 200), _FINEST)
     same = 2 * _SAME_OPTIMUM / problem.num_samples
     deviance, slack = np.full(count, np.inf), np.full(count, np.inf)
     converged, position = np.zeros(count, bool), np.zeros((count, layout.size))
@@ -99,6 +109,9 @@ def _optimise(problem: Problem, layout: Layout, parents: np.ndarray, effort: Eff
             kept[graph[best]] = new[best]
         return np.asarray(fits.deviance)
 
+    if guess is not None:
+        position[:] = guess
+        attempt(np.arange(count), np.full(count, -1), tolerance, _FIRST_STEPS)
     outcomes = np.full((count, effort.most_starts), -np.inf)
     made, wanted = np.zeros(count, int), np.full(count, effort.first_starts)
     numbers = np.arange(effort.most_starts)
@@ -110,11 +123,11 @@ def _optimise(problem: Problem, layout: Layout, parents: np.ndarray, effort: Eff
         wanted = np.minimum(effort.first_starts + effort.per_dissent * dissent, effort.most_starts)
 
     unfinished = np.flatnonzero(~converged & np.isfinite(deviance))
-    if unfinished.size:
+    if unfinished.size and effort.final_steps:
         attempt(unfinished, np.full(len(unfinished), -1), tolerance, effort.final_steps)
     # score_dim must tell an exact fit from a near one.
     close = np.flatnonzero(deviance - problem.least_deviance < _NEARLY_EXACT)
-    if close.size and tolerance > _FINEST:
+    if close.size and effort.final_steps and tolerance > _FINEST:
         settled = converged.copy()
         attempt(close, np.full(len(close), -1), _FINEST, effort.final_steps)
         converged |= settled

@@ -112,10 +112,11 @@ def groups(
                 waiting[members] = False
 
 
-def one_factor_layout(num_measured: int, num_latents: int) -> Layout:
-    """The layout for 1-factor graphs with up to this many latents."""
+def one_factor_layout(num_measured: int, num_latents: int, max_latents: int) -> Layout:
+    """The layout for 1-factor graphs with ``num_latents``, in a search of up to ``max_latents``."""
     _check_size(num_latents, 0)
     padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
+    padded = min(padded, max(max_latents, _LATENT_COUNTS[0]))
     return Layout(num_measured, int(padded), num_measured, single_parent=True)
 
 

@@ -1,12 +1,25 @@
 """``search``: the structure with the best score."""
 
+import math
+from numbers import Integral
+
 from jaxcd.covariance import Data, as_covariance
+from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
-from jaxcd.engine.routes import one_factor_layout
-from jaxcd.errors import DataError, check_choice
+from jaxcd.engine.routes import MAX_LATENTS
+from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.results import SearchResult
-from jaxcd.searches import exhaustive
+from jaxcd.searches import enumeration, exact, exhaustive, greedy, observed, partitions
+from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.ranking import Ranking
+
+MAX_VARIABLES = 200
+
+# Budgets, in nominal seconds of one core (see Monitor).
+_AUTO_WORK = 70.0
+_OBSERVED_WORK_PER_PAIR = 1.2e-3
+# A class this small is fitted whole in less time than the bounds take to compile.
+_SMALL_CLASS = 5000
 
 
 def search(
@@ -17,30 +30,115 @@ def search(
     max_latents: int | None = None,
     min_children: int = 3,
     top: int = 10,
+    time_limit: float | None = None,
+    seed: int = 0,
     criterion: str = "bic",
     progress: bool = False,
 ) -> SearchResult:
-    """Find the hidden variables, and the graph among them, that have the lowest BIC."""
-    check_choice("model", model, ("one_factor",))
-    check_choice("method", method, ("auto", "exhaustive"))
-    check_choice("criterion", criterion, ("bic", "dimension"))
-    problem = Problem(as_covariance(data))
-    most = problem.num_measured // min_children
-    if not most:
-        raise DataError("Too few columns.")
-    max_latents = most if max_latents is None else min(max_latents, most)
-    exhaustive.count(problem.num_measured, max_latents, min_children)
-    ranking = Ranking(problem, one_factor_layout(problem.num_measured, max_latents), top, criterion)
-    exhaustive.run(ranking, max_latents, min_children, progress)
-    fit, alternatives = ranking.finish()
+    """Find the graph with the lowest BIC, and say whether it is proven best.
+
+    ``model="one_factor"`` gives each variable one latent parent, each latent ``min_children``
+    variables or more, and the latents any DAG. ``model="observed"`` has no latents.
+
+    ``method="greedy"`` searches locally, ``"exact"`` goes on to prove the best by bounds, and
+    ``"auto"`` does so within a fixed amount of work. ``"exhaustive"`` fits every equivalence
+    class. After ``time_limit`` seconds, or at Ctrl-C, the best so far is returned.
+
+    ``top`` runners-up are kept. ``criterion="dimension"`` ranks by SALAD's score_dim, for a
+    population covariance.
+
+    >>> from jaxcd import datasets
+    >>> result = search(datasets.load("holzinger"))
+    >>> round(result.bic, 3), result.exact, result.graph.children("L2")[:3]
+    (7590.637, True, ('x4', 'x5', 'x6'))
+    """
+    check_choice("model", model, ("one_factor", "observed"))
+    latent = model == "one_factor"
+    check_choice("method", method, ("auto", "exact", "greedy") + ("exhaustive",) * latent)
+    by_dimension = latent and method in ("auto", "exhaustive")
+    check_choice("criterion", criterion, ("bic",) + ("dimension",) * by_dimension)
+    _check_count("min_children", min_children, 2)
+    _check_count("top", top, 0)
+    _check_count("seed", seed, 0)
+    if max_latents is not None:
+        _check_count("max_latents", max_latents, int(latent))
+    if time_limit is not None and not time_limit >= 0:
+        raise DataError(f"time_limit is {time_limit}; give a number of seconds.")
+
+    with driver.progress_bar(progress, "fits") as bar:
+        monitor = Monitor(time_limit, bar)
+        problem = Problem(as_covariance(data))
+        size = problem.num_measured
+        if size > MAX_VARIABLES:
+            raise DataError(
+                f"There are {size} columns, and a search takes {MAX_VARIABLES} at most."
+            )
+        if latent:
+            most = _most_latents(problem, max_latents, min_children)
+            class_size = enumeration.class_size(size, most, min_children)
+            small = class_size is not None and class_size <= _SMALL_CLASS
+            if method == "auto" and (small or criterion == "dimension"):
+                method = "exhaustive"
+            ranking = Ranking(problem, monitor, most, min_children, top, criterion)
+            _one_factor(ranking, method, seed, time_limit is not None)
+            (fit, alternatives), count = ranking.finish(), ranking.num_fitted
+        else:
+            dags = _observed(problem, monitor, method, seed)
+            (fit, alternatives), count, most, class_size = dags.finish(top), len(dags.seen), 0, None
+
     return SearchResult(
-        fit,
-        not ranking.num_failed,
-        fit.bic,
-        alternatives,
-        model,
-        "exhaustive",
-        criterion,
-        max_latents,
-        ranking.num_fitted,
+        fit=fit,
+        exact=monitor.lower_bound == math.inf,
+        lower_bound=min(float(monitor.lower_bound), fit.bic),
+        alternatives=alternatives,
+        model=model,
+        method=method,
+        criterion=criterion,
+        max_latents=most,
+        num_candidates=count,
+        class_size=class_size,
     )
+
+
+def _one_factor(ranking: Ranking, method: str, seed: int, has_time_limit: bool) -> None:
+    monitor, size = ranking.monitor, ranking.problem.num_measured
+    if method == "exhaustive":
+        with monitor.phase():
+            exhaustive.run(ranking)
+        return
+    if method == "exact":
+        exact.check_size(size, has_time_limit)
+    with monitor.phase(_AUTO_WORK * max(1, size / 50) ** 2):
+        greedy.run(ranking, seed)
+    if method != "greedy" and size <= partitions.MAX_VARIABLES:
+        with monitor.phase(_AUTO_WORK if method == "auto" else math.inf):
+            exact.run(ranking)
+
+
+def _observed(problem: Problem, monitor: Monitor, method: str, seed: int) -> observed.Search:
+    size = problem.num_measured
+    if method == "exact":
+        observed.check_exact(size)
+    prove = method == "exact" or (method == "auto" and size <= observed.MAX_AUTO)
+    dags = observed.Search(problem, monitor)
+    # Before a proof, a brief search supplies an answer in case time runs out.
+    with monitor.phase(_OBSERVED_WORK_PER_PAIR * size**2 * (0.1 if prove else 1)):
+        dags.greedy(seed)
+    if prove:
+        with monitor.phase():
+            dags.exact()
+    return dags
+
+
+def _most_latents(problem: Problem, max_latents: int | None, min_children: int) -> int:
+    if problem.num_measured < min_children:
+        raise DataError(
+            f"Too few columns: a latent needs {min_children} (min_children), and there are only "
+            f"{listing(problem.covariance.names)}."
+        )
+    return min(problem.num_measured // min_children, max_latents or MAX_LATENTS, MAX_LATENTS)
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise DataError(f"{name} is {value!r}; give a whole number from {least} up.")

@@ -8,8 +8,9 @@ from math import comb
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-#: The number of Markov equivalence classes on 0, 1, 2, ... labelled nodes.
-NUM_CLASSES = (1, 1, 2, 11, 185, 8782)
+#: The number of Markov equivalence classes on 0, 1, 2, ... labelled nodes (Gillispie and
+#: Perlman, 2002).
+NUM_CLASSES = (1, 1, 2, 11, 185, 8782, 1067825, 312510571, 212133402500)
 
 
 @cache
@@ -20,6 +21,16 @@ def count_partitions(num_items: int, num_groups: int, min_size: int) -> int:
     return sum(
         comb(num_items - 1, size - 1) * count_partitions(num_items - size, num_groups - 1, min_size)
         for size in range(min_size, num_items + 1)
+    )
+
+
+def class_size(num_measured: int, max_latents: int, min_children: int) -> int | None:
+    """The number of equivalence classes of 1-factor structures, if it is known."""
+    if max_latents >= len(NUM_CLASSES):
+        return None
+    return sum(
+        count_partitions(num_measured, size, min_children) * NUM_CLASSES[size]
+        for size in range(1, max_latents + 1)
     )
 
 

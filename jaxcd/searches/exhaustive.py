@@ -1,6 +1,7 @@
 """SALAD's exact search: fit every equivalence class of 1-factor structures once."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 
 import numpy as np
@@ -8,23 +9,21 @@ import numpy as np
 from jaxcd.engine import driver, restarts
 from jaxcd.errors import DataError
 from jaxcd.searches import enumeration
-from jaxcd.searches.ranking import Ranking, Structures
+from jaxcd.searches.ranking import Ranking
+from jaxcd.searches.structures import Structures
 
 MAX_CANDIDATES = 50_000_000
 
 
-def count(num_measured: int, max_latents: int, min_children: int) -> int:
+def checked_size(num_measured: int, max_latents: int, min_children: int) -> int:
     """The size of the class, or an error if it is too large to enumerate."""
-    total = 0
-    for size in range(1, max_latents + 1):
-        splits = enumeration.count_partitions(num_measured, size, min_children)
-        total += splits * enumeration.NUM_CLASSES[size]
-        if total > MAX_CANDIDATES:
-            raise DataError(
-                f"Exhaustive search of {num_measured} variables would fit {total:.1e} candidates "
-                f"or more, and its limit is {MAX_CANDIDATES:,}. Choose fewer columns, or a lower "
-                "max_latents."
-            )
+    total = enumeration.class_size(num_measured, max_latents, min_children)
+    if total is None or total > MAX_CANDIDATES:
+        size = f"{Decimal(total):.1e}" if total else "over 1e20"
+        raise DataError(
+            f"Exhaustive search of {num_measured} variables would fit {size} candidates, and its "
+            f"limit is {MAX_CANDIDATES:,}. Use method='auto', which prunes."
+        )
     return total
 
 
@@ -40,11 +39,12 @@ def blocks(
             yield Structures(labels, np.tile(dags, (len(some), 1, 1)))
 
 
-def run(ranking: Ranking, max_latents: int, min_children: int, progress: bool) -> None:
+def run(ranking: Ranking) -> None:
     """Fit the whole class into ``ranking``."""
-    num_measured = ranking.layout.num_measured
-    total = count(num_measured, max_latents, min_children)
-    length = 2 * driver.num_workers() * restarts.job_length(ranking.layout)
-    with driver.progress_bar(progress, "fits", total) as bar:
-        for block in blocks(num_measured, max_latents, min_children, length):
-            bar.update(len(ranking.fit(block)))
+    shape = (ranking.problem.num_measured, ranking.max_latents, ranking.min_children)
+    left = checked_size(*shape)
+    length = 2 * driver.num_workers() * restarts.job_length(ranking.layout(ranking.max_latents))
+    for block in blocks(*shape, length):
+        ranking.monitor.stage = f"{left:,} candidates to go"
+        left -= len(ranking.enter(block).bic)
+    ranking.close_gap()

@@ -1,122 +1,208 @@
 """Fit 1-factor candidates, and remember the best of them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxcd import fitting
 from jaxcd.engine import driver, restarts
 from jaxcd.engine.dimensions import as_adjacency, dimensions
 from jaxcd.engine.problem import Problem, score_dim
+from jaxcd.engine.routes import one_factor_layout
 from jaxcd.errors import DataError
 from jaxcd.graph import Graph
 from jaxcd.results import Alternative, FitResult
-from jaxcd.searches.enumeration import class_keys, distinct_rows
+from jaxcd.searches.enumeration import distinct_rows
+from jaxcd.searches.monitor import Monitor
+from jaxcd.searches.structures import Moments, Structures, reordered, to_moments, to_position
 from jaxcd_kernels.layout import Layout
 
+# In nominal seconds: the work between two looks at the clock, and that of the final refits.
+_SLICE = 2.0
+_FINAL_WORK = 2.0
 
-class Structures(NamedTuple):
-    """1-factor structures: the latent of each variable, and the DAG among the latents."""
 
-    labels: Int[np.ndarray, "batch measured"]
-    dags: Bool[np.ndarray, "batch latents latents"]
+class Fitted(NamedTuple):
+    """Structures with their fits. ``value`` is the criterion's, and NaN if the fit failed."""
 
-    def take(self, index: np.ndarray | slice) -> "Structures":
-        """Some of the structures."""
-        return Structures(self.labels[index], self.dags[index])
+    structures: Structures
+    moments: Moments
+    value: Float[np.ndarray, " batch"]
+    bic: Float[np.ndarray, " batch"]
+    discrepancy: Float[np.ndarray, " batch"]
+    #: Whether the fit converged inside the parameter space, where other optima are rare.
+    regular: Bool[np.ndarray, " batch"]
 
-    def padded(self, num_latents: int) -> "Structures":
-        """The same structures with unused latents added."""
-        extra = num_latents - self.dags.shape[1]
-        return self._replace(dags=np.pad(self.dags, ((0, 0), (0, extra), (0, extra))))
+    def take(self, index: np.ndarray | slice) -> "Fitted":
+        """Some of the fits."""
+        figures = (part[index] for part in (self.value, self.bic, self.discrepancy, self.regular))
+        return Fitted(self.structures.take(index), self.moments.take(index), *figures)
 
-    def parents(self) -> Bool[np.ndarray, "batch nodes latents"]:
-        """Each node's parents among the latents."""
-        loadings = self.labels[:, :, None] == np.arange(self.dags.shape[1])
-        return np.concatenate([loadings, self.dags.transpose(0, 2, 1)], axis=1)
-
-    def canonical(self) -> "Structures":
-        """Number the latents by their first variable, unused ones last."""
-        loadings = self.parents()[:, : self.labels.shape[1]]
-        first = np.where(loadings.any(1), loadings.argmax(1), self.labels.shape[1])
-        order = np.argsort(first, axis=1, kind="stable")
-        rows = np.arange(len(order))[:, None, None]
-        return Structures(
-            np.take_along_axis(np.argsort(order, axis=1), self.labels, 1).astype(np.int8),
-            self.dags[rows, order[:, :, None], order[:, None]],
+    def padded(self, num_latents: int) -> "Fitted":
+        """The same fits with unused latents added or removed at the end."""
+        return self._replace(
+            structures=self.structures.padded(num_latents), moments=self.moments.padded(num_latents)
         )
-
-    def keys(self) -> np.ndarray:
-        """A row of bytes for each structure, equal exactly for equivalent ones."""
-        labels, dags = self.canonical()
-        return np.concatenate([labels.view(np.uint8), class_keys(dags)], axis=1)
 
 
 class Ranking:
-    """The best equivalence classes seen so far. Every 1-factor search reports through one."""
+    """The best equivalence classes seen so far. Every 1-factor search fits through one.
 
-    def __init__(self, problem: Problem, layout: Layout, top: int, criterion: str) -> None:
-        self.problem, self.layout, self.top, self.criterion = problem, layout, top, criterion
+    It holds the variables in an order that the data decide, the most predictable first, so
+    that the order of the user's columns cannot change the search.
+    """
+
+    def __init__(
+        self,
+        original: Problem,
+        monitor: Monitor,
+        max_latents: int,
+        min_children: int,
+        top: int,
+        criterion: str,
+    ) -> None:
+        self._original, self._top, self._criterion = original, top, criterion
+        self.problem, self._order = original.sorted()
+        self.monitor, self.max_latents, self.min_children = monitor, max_latents, min_children
         self.num_fitted = 0
-        self.num_failed = 0
-        # Twice the number reported are kept, since the final, thorough fits can reorder them.
-        self._room = 2 * top + 10
-        self._leaders = Structures(
-            np.zeros((0, layout.num_measured), np.int8),
-            np.zeros((0, layout.num_latents, layout.num_latents), bool),
-        )
-        self._values = np.zeros(0)
+        self._complete = True
+        self._leaders: list[Fitted] = []
+        # Each latent adds to the dimension only by its edges, but an isolated pair takes one off.
+        pairs = min(max_latents, original.num_measured // 2) * (min_children == 2)
+        #: The BIC of a perfect fit without latent edges. Bounds are measured from it.
+        self.floor = float(original.bic(np.zeros(()), np.array(2 * original.num_measured)))
+        monitor.prove(self.floor - pairs * original.log_samples)
 
-    def fit(self, structures: Structures) -> Float[np.ndarray, " batch"]:
-        """Fit structures, enter them, and return their scores."""
-        structures = structures.padded(self.layout.num_latents).canonical()
-        values, _ = self._score(structures, restarts.STANDARD)
-        self.num_fitted += len(values)
-        self.num_failed += int(np.isnan(values).sum())
-        best = np.argsort(values, kind="stable")[: self._room]
-        pool = driver.concatenate([self._leaders, structures.take(best)])
-        merged = np.concatenate([self._values, values[best]])
-        order = np.argsort(merged, kind="stable")
-        order = order[distinct_rows(pool.take(order).keys())][: self._room]
-        order = order[np.isfinite(merged[order])]
-        self._leaders, self._values = pool.take(order), merged[order]
-        return values
+    @property
+    def allowance(self) -> float:
+        """How far above ``floor`` a structure may score and still win."""
+        return self.monitor.best - self.floor
+
+    def layout(self, num_latents: int) -> Layout:
+        """One layout serves up to a generous guess at the latents, since each must compile."""
+        measured = self.problem.num_measured
+        usual = self.max_latents if self.max_latents <= 8 else max(8, math.ceil(measured / 4.2))
+        return one_factor_layout(
+            measured, max(num_latents, min(usual, self.max_latents)), self.max_latents
+        )
+
+    def fit(
+        self, structures: Structures, effort: restarts.Effort, guess: Moments | None = None
+    ) -> Fitted:
+        """Fit structures, within the budget, without entering them."""
+        return self._in_slices(structures, effort, guess, enter=False)
+
+    def enter(
+        self,
+        structures: Structures,
+        effort: restarts.Effort = restarts.STANDARD,
+        guess: Moments | None = None,
+    ) -> Fitted:
+        """Fit candidates, within the budget, and keep the best."""
+        return self._in_slices(structures, effort, guess, enter=True)
+
+    def close_gap(self) -> None:
+        """Record that every structure has been fitted or excluded, unless a fit failed."""
+        if self._complete:
+            self.monitor.prove(math.inf)
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
-        """Refit the leaders from many starts: the winner's fit, and the runners-up."""
-        if not len(self._values):
+        """Refit the leaders from more starts: the winner's fit, and the runners-up."""
+        if not self._leaders:
             raise DataError(
                 "No 1-factor structure reproduces this covariance exactly. criterion='dimension' "
                 "is for population covariances; use the default, 'bic', for a sample."
             )
-        values, optima = self._score(self._leaders, restarts.THOROUGH)
-        parents = self._leaders.parents()
-        bic = self.problem.bic(optima.discrepancy, dimensions(self.layout, parents))
-        winner, *others = np.argsort(values, kind="stable")[: self.top + 1]
-        fit = fitting.describe(
-            self.problem,
-            self._graph(winner),
-            self.layout,
-            parents[[winner]],
-            restarts.Optima(*(part[[winner]] for part in optima)),
+        leaders, back = self._leaders[0], np.argsort(self._order)
+        layout = self.layout(int(leaders.structures.labels.max()) + 1)
+        (labels, dags), (loadings, noise, correlation) = leaders.padded(layout.num_latents)[:2]
+        structures = Structures(labels[:, back], dags)
+        guess = Moments(
+            loadings[:, back], noise[:, back], reordered(correlation, structures.latent_order())
         )
+        affordable = int(_FINAL_WORK / (len(labels) * _run_cost(layout))) // 2
+        starts = min(affordable, restarts.THOROUGH.first_starts)
+        effort = restarts.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
+        if not starts:
+            effort = effort._replace(precision=1e-5, final_steps=600)
+        final, optima = self._fit(self._original, layout, structures.canonical(), effort, guess)
+
+        winner, *others = np.argsort(final.value, kind="stable")[: self._top + 1]
+        parents = final.structures.parents()
+
+        def graph(index: int) -> Graph:
+            size = layout.num_measured + int(labels[index].max()) + 1
+            adjacency = as_adjacency(parents[[index]])[0, :size, :size]
+            return Graph.from_adjacency(adjacency, self._original.covariance.names)
+
+        optimum = restarts.Optima(*(part[[winner]] for part in optima))
+        fit = fitting.describe(self._original, graph(winner), layout, parents[[winner]], optimum)
         return fit, tuple(
-            Alternative(self._graph(i), float(bic[i]), float(bic[i] - bic[winner])) for i in others
+            Alternative(graph(i), float(final.bic[i]), float(final.bic[i] - final.bic[winner]))
+            for i in others
         )
 
-    def _score(
-        self, structures: Structures, effort: restarts.Effort
-    ) -> tuple[np.ndarray, restarts.Optima]:
-        """The criterion's value for each structure, or NaN where the fit failed."""
-        parents = structures.parents()
-        optima = restarts.optimise(self.problem, self.layout, parents, effort)
-        rule = self.problem.bic if self.criterion == "bic" else score_dim
-        values = rule(optima.discrepancy, dimensions(self.layout, parents))
-        return np.where(np.isfinite(optima.discrepancy), values, np.nan), optima
+    def _in_slices(
+        self, structures: Structures, effort: restarts.Effort, guess: Moments | None, enter: bool
+    ) -> Fitted:
+        layout = self.layout(int(structures.labels.max()) + 1)
+        cost = _run_cost(layout) * (effort.first_starts + 0.7 * (guess is not None))
+        length = driver.batch_size(max(8, int(_SLICE / cost)))
+        parts = []
+        for low in range(0, len(structures.labels), length):
+            piece = slice(low, low + length)
+            some = structures.take(piece).padded(layout.num_latents)
+            self.monitor.charge(len(some.labels) * cost, len(some.labels))
+            start = None if guess is None else guess.take(piece).padded(layout.num_latents)
+            parts.append(self._fit(self.problem, layout, some, effort, start)[0])
+            if enter:
+                self._keep(parts[-1])
+        return driver.concatenate(parts)
 
-    def _graph(self, index: int) -> Graph:
-        leader = self._leaders.take(slice(index, index + 1))
-        size = self.layout.num_measured + leader.labels.max() + 1
-        adjacency = as_adjacency(leader.parents())[0, :size, :size]
-        return Graph.from_adjacency(adjacency, self.problem.covariance.names)
+    def _fit(
+        self,
+        problem: Problem,
+        layout: Layout,
+        structures: Structures,
+        effort: restarts.Effort,
+        guess: Moments | None,
+    ) -> tuple[Fitted, restarts.Optima]:
+        def start(piece: slice) -> np.ndarray:
+            assert guess is not None
+            return to_position(structures.dags[piece], guess.take(piece))
+
+        parents = structures.parents()
+        optima = restarts.optimise(problem, layout, parents, effort, start if guess else None)
+        dimension = dimensions(layout, parents)
+        bic = problem.bic(optima.discrepancy, dimension)
+        value = bic if self._criterion == "bic" else score_dim(optima.discrepancy, dimension)
+        fitted = Fitted(
+            structures,
+            to_moments(layout, structures, optima.position),
+            np.where(np.isfinite(bic), value, np.nan),
+            bic,
+            optima.discrepancy,
+            optima.converged & ~optima.boundary,
+        )
+        return fitted, optima
+
+    def _keep(self, fitted: Fitted) -> None:
+        self.num_fitted += len(fitted.bic)
+        self._complete &= not np.isnan(fitted.value).any()
+        # More than are reported are kept, since the final fits can reorder them.
+        room = self._top + 1 + (self._top + 9) * (self.max_latents <= 8)
+        best = np.argsort(fitted.value, kind="stable")[:room]
+        newcomers = fitted.take(best[np.isfinite(fitted.value[best])]).padded(self.max_latents)
+        if len(newcomers.bic):
+            pool = driver.concatenate([*self._leaders, newcomers])
+            pool = pool.take(np.argsort(pool.value, kind="stable"))
+            self._leaders = [pool.take(distinct_rows(pool.structures.signatures())[:room])]
+            self.monitor.best = float(pool.bic[0])
+
+
+def _run_cost(layout: Layout) -> float:
+    """The nominal seconds of one run of the optimiser."""
+    measured, latents = layout.num_measured, layout.num_latents
+    return 2e-5 + 1.2e-7 * measured * latents**2 + 3e-8 * measured**2 * latents

@@ -11,7 +11,7 @@ value. The model is the same, since the parents of j span the same space, but tw
 correlated at 1 no longer need infinite weights. A complete DAG becomes a Cholesky factor.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -77,11 +77,16 @@ def structure(
     edges = parents.astype(dtype)
     core = edges[leaves:]
     unshared = matmul(1 - edges, transpose(core))
-    on_noise = jnp.where((unshared == 0) & parents[leaves:].any(1)[None], edges, 0)
+    on_noise = edges * acts_on_noise(unshared, parents[leaves:].any(1)[None])
     on_value = edges - on_noise
     return Structure(
         on_value[leaves:], on_noise[leaves:] + identity(core), on_value[:leaves], on_noise[:leaves]
     )
+
+
+def acts_on_noise(unshared: Any, has_parents: Any) -> Any:
+    """The rule for an edge, given how many of its cause's parents the effect lacks."""
+    return (unshared == 0) & has_parents
 
 
 def pack(parameters: Parameters) -> Float[Array, "size lanes"]:

@@ -1,6 +1,7 @@
 """Graphs without latents, where the fit is one regression for each node."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcd_kernels.acyclic import bit_sets, is_acyclic
@@ -32,20 +33,22 @@ def fit_observed(
 
 
 def subset_log_determinants(
-    correlation: Float[Array, "measured measured"],
-) -> Float[Array, " subsets"]:
+    correlation: Float[Array | np.ndarray, "measured measured"],
+) -> Float[Array | np.ndarray, " subsets"]:
     """``log|correlation[A, A]|`` for every subset A, indexed by its bit set.
 
     Variables are decided one at a time. Each lane holds the covariance of the undecided
-    ones given its subset, so the whole table costs a constant for each entry.
+    ones given its subset, so the whole table costs a constant for each entry. A NumPy input is
+    computed by NumPy, which is done before this would have compiled.
     """
+    xp = correlation.__array_namespace__()
     left = correlation[:, :, None]
-    table = jnp.zeros(1, correlation.dtype)
+    table = xp.zeros(1, correlation.dtype)
     for _ in range(len(correlation)):
         pivot, column, rest = left[0, 0], left[1:, 0], left[1:, 1:]
-        table = jnp.concatenate([table, table + jnp.log(pivot)])
+        table = xp.concatenate([table, table + xp.log(pivot)])
         given = rest - column[:, None] * (column / pivot[None])[None]
-        left = jnp.concatenate([rest, given], axis=2)
+        left = xp.concatenate([rest, given], axis=2)
     return table
 
 

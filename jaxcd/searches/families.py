@@ -1,0 +1,148 @@
+"""Order-based local search for a DAG over observed variables.
+
+Each variable in turn is tried at every place in the causal order, as in BOSS (Andrews et al.,
+2023). Parents are chosen stepwise, starting from the current ones, and every regression is
+remembered. Sets of variables are Python integers, with bit i for variable i.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.linalg.lapack import dposv
+
+_TIE = 1e-7
+_MOST_REMEMBERED = 1_000_000
+
+
+class Ordered(NamedTuple):
+    """A DAG, as each variable's parents, with a causal order and its score."""
+
+    score: float
+    order: tuple[int, ...]
+    parents: tuple[int, ...]
+
+
+class Families:
+    """The local scores ``n log(residual variance) + penalty * parents``. Lower is better."""
+
+    def __init__(self, correlation: np.ndarray, num_samples: float, penalty: float) -> None:
+        self.correlation, self.num_samples, self.penalty = correlation, num_samples, penalty
+        self.size = len(correlation)
+        self.num_regressions = 0
+        self._known: dict[tuple[int, int], tuple[float, list[int]]] = {}
+
+    def toggles(self, node: int, parents: int) -> tuple[float, Float[np.ndarray, " nodes"]]:
+        """A family's score, and its change on adding or dropping each other variable."""
+        self.num_regressions += 1
+        index = list(members(parents))
+        cross, diagonal = self.correlation[node], np.ones(self.size)
+        penalty = np.full(self.size, self.penalty)
+        if index:
+            rows = self.correlation[index]
+            solved = dposv(rows[:, index], np.hstack([rows, np.eye(len(index))]))[1]
+            slopes = solved[:, : self.size]
+            cross = cross - slopes[:, node] @ rows
+            diagonal -= np.einsum("ij,ij->j", slopes, rows)
+            # With these entries, one formula serves dropping a parent too.
+            cross[index], diagonal[index] = slopes[:, node], -solved[:, self.size :].diagonal()
+            penalty[index] = -self.penalty
+        variance = cross[node]
+        diagonal[node] = math.inf
+        change = self.num_samples * np.log1p(-(cross**2) / (diagonal * variance)) + penalty
+        return self.num_samples * math.log(variance) + self.penalty * len(index), change
+
+    def settle(self, node: int, parents: int, allowed: int) -> tuple[float, int]:
+        """Add or drop the best allowed parent until none helps: the score and the parents."""
+        parents &= allowed
+        while True:
+            score, helpful = self._known.get((node, parents)) or self._learn(node, parents)
+            for bit in helpful:
+                if bit & allowed:
+                    parents ^= bit
+                    break
+            else:
+                return score, parents
+
+    def _learn(self, node: int, parents: int) -> tuple[float, list[int]]:
+        if len(self._known) > _MOST_REMEMBERED * 20 // max(self.size, 20):
+            self._known.clear()
+        score, change = self.toggles(node, parents)
+        ranked = change.argsort()[: np.count_nonzero(change < -_TIE)]
+        self._known[node, parents] = entry = score, [1 << other for other in ranked.tolist()]
+        return entry
+
+
+def members(bits: int) -> Iterator[int]:
+    """The variables in a set."""
+    while bits:
+        low = bits & -bits
+        yield low.bit_length() - 1
+        bits ^= low
+
+
+def as_matrix(parents: tuple[int, ...]) -> Bool[np.ndarray, "nodes nodes"]:
+    """The adjacency matrix."""
+    adjacency = np.zeros((len(parents),) * 2, bool)
+    for node, bits in enumerate(parents):
+        adjacency[list(members(bits)), node] = True
+    return adjacency
+
+
+def first_order(correlation: np.ndarray) -> list[int]:
+    """An order in which each variable is the one that those before it predict best."""
+    left = correlation.copy()
+    order = [int(np.abs(left - np.eye(len(left))).max(1).argmax())]
+    while len(order) < len(left):
+        last = left[order[-1]]
+        left = left - np.outer(last, last) / last[order[-1]]
+        left[order[-1], order[-1]] = math.inf
+        order.append(int(np.diag(left).argmin()))
+    return order
+
+
+def sweeps(families: Families, order: list[int]) -> Iterator[Ordered]:
+    """The DAG at the start, and after each pass of reinsertions that improved it."""
+    order, state, before = list(order), {}, 0
+    for node in order:
+        state[node] = families.settle(node, 0, before)
+        before |= 1 << node
+    previous = math.inf
+    while (score := sum(value for value, _ in state.values())) < previous - _TIE:
+        yield Ordered(score, tuple(order), tuple(state[node][1] for node in range(len(order))))
+        previous = score
+        for node in tuple(order):
+            _reinsert(families, order, state, node)
+
+
+def shaken(order: tuple[int, ...], generator: np.random.Generator) -> list[int]:
+    """The order after a few random swaps."""
+    result = list(order)
+    for first, second in generator.integers(len(order), size=(int(math.log(len(order))) + 1, 2)):
+        result[first], result[second] = result[second], result[first]
+    return result
+
+
+def _reinsert(
+    families: Families, order: list[int], state: dict[int, tuple[float, int]], node: int
+) -> None:
+    """Move a variable to its best place, by passing its neighbours one at a time."""
+    place, bit = order.index(node), 1 << node
+    start = sum(1 << other for other in order[:place])
+    best_gain, best_place, best_changes = _TIE, place, []
+    for step, stop in ((1, len(order)), (-1, -1)):
+        before, own, others_gain, changes = start, state[node], 0.0, []
+        for position in range(place + step, stop, step):
+            other = order[position]
+            allowed = before if step > 0 else before ^ (1 << other) | bit
+            before ^= 1 << other
+            own = families.settle(node, own[1], before)
+            theirs = families.settle(other, state[other][1], allowed)
+            others_gain += state[other][0] - theirs[0]
+            changes.append((other, theirs))
+            if (gain := others_gain + state[node][0] - own[0]) > best_gain:
+                best_gain, best_place, best_changes = gain, position, [*changes, (node, own)]
+    state.update(best_changes)
+    order.insert(best_place, order.pop(place))

@@ -1,0 +1,59 @@
+"""A search's budget, clock and progress line."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tqdm import tqdm
+
+
+class _Stop(Exception):
+    """The budget or the time is spent."""
+
+
+class Monitor:
+    """What a search has found, what it has proven, and whether it may go on.
+
+    Work is counted in nominal seconds of one core, from the sizes of the batches alone, so a
+    budget stops a search at the same point on every machine.
+    """
+
+    def __init__(self, time_limit: float | None, bar: tqdm) -> None:
+        self.best = math.inf
+        self.lower_bound = -math.inf
+        self.stage = "starting"
+        self.work = 0.0
+        self.budget = math.inf
+        #: Whether the time limit or Ctrl-C ended the search.
+        self.cut_short = False
+        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self._bar = bar
+
+    def charge(self, work: float, num_fits: int = 0) -> None:
+        """Count work that is about to be done, or stop. Nothing stops before a first answer."""
+        if self.best < math.inf:
+            self.cut_short |= time.monotonic() > self._deadline
+            if self.cut_short or self.work + work > self.budget:
+                raise _Stop
+            gap = max(self.best - self.lower_bound, 0)
+            self._bar.set_postfix_str(f"best BIC {self.best:.2f}, gap {gap:.1f}", refresh=False)
+        self._bar.set_description_str(self.stage, refresh=False)
+        self._bar.update(num_fits)
+        self.work += work
+
+    def prove(self, lower_bound: float) -> None:
+        """Record that every structure not yet fitted scores at least this."""
+        self.lower_bound = max(self.lower_bound, lower_bound)
+
+    @contextmanager
+    def phase(self, budget: float = math.inf) -> Iterator[None]:
+        """Run until the total work reaches ``budget``, the time is up, or Ctrl-C is pressed."""
+        self.budget = budget
+        try:
+            with suppress(_Stop):
+                yield
+        except KeyboardInterrupt:
+            if self.best == math.inf:
+                raise
+            self.cut_short = True
