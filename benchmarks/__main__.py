@@ -8,6 +8,11 @@ from benchmarks.measure import machine
 
 _SUITES = {
     "scoring": "jaxcd.score beside semopy and causal-learn",
+    "memory": "a million graphs from a generator",
+    "searches": "cold searches of simulated data, ten graphs a row",
+    "reach": "how often the default method proves its answer, by sample size and cluster size",
+    "agreement": "exact against exhaustive search on 200 data sets",
+    "observed": "search without latents beside causal-learn; its exact search takes minutes",
     "interfaces": "one fit and one batch through the kernels and the Python calls",
     "commands": "the command line, cold and with its compilation cache",
     "gpu": "the accelerator against the CPU; needs no peer, and under 8 minutes",
@@ -24,6 +29,8 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help="default: scoring, interfaces and commands")
     parser.add_argument("--seed", type=int, default=0, help="draws other data and candidates")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--only", default="", help="just the rows whose name holds this text")
+    parser.add_argument("--repeats", type=int, default=10, help="data sets in a row of searches")
     parser.add_argument("--data", type=Path, help="a folder with data/ and reference/")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(_SUITES):

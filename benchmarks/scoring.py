@@ -25,16 +25,13 @@ def run(options: Namespace) -> None:
     scale = 100 if options.quick else 1
     print_table(_latent(kind, 10_000 // scale, 300 // scale, options.seed) for kind in _LATENT)
     print_table(_observed(100_000 // scale, 2000 // scale, options.seed))
-    timing = isolated(_stream, 1_000_000 // scale**2, options.seed)
-    print_table(
-        [{"work": f"{timing.result:,} 1-factor graphs from a generator", **timing.columns()}]
-    )
 
 
 _LATENT = {"1-factor": candidates.one_factor, "cross-loadings and hierarchies": candidates.general}
 
 
-def _data(seed: int) -> pd.DataFrame:
+def sample(seed: int) -> pd.DataFrame:
+    """Ten variables under three latents."""
     return jaxcd.simulate.data(
         jaxcd.simulate.one_factor_graph(10, 3, seed=seed), _SAMPLES, seed=seed
     )
@@ -54,7 +51,7 @@ def _time_score(data: pd.DataFrame, adjacency: np.ndarray, as_graphs: bool) -> T
 
 
 def _latent(kind: str, count: int, checked: int, seed: int) -> dict[str, object]:
-    data, adjacency = _data(seed), _LATENT[kind](count, 10, 3, seed)
+    data, adjacency = sample(seed), _LATENT[kind](count, 10, 3, seed)
     timing = isolated(_time_score, data, adjacency, True)
     some = adjacency[:checked]
     seconds, theirs = _semopy(data, some)
@@ -137,13 +134,3 @@ def _observed(count: int, checked: int, seed: int) -> Iterator[dict[str, object]
             "ratio": f"{seconds / len(families) * number / timing.warm:.0f}x",
             "largest BIC disagreement": f"{np.ptp(offset):.0e}",
         }
-
-
-def _stream(count: int, seed: int) -> Timing:
-    data = _data(seed)
-    graphs = (
-        jaxcd.Graph.from_adjacency(one, list(data))
-        for block in range(100)
-        for one in candidates.one_factor(count // 100, 10, 3, seed + block)
-    )
-    return cold_and_warm(lambda: len(jaxcd.score(data, graphs)), repeats=0)

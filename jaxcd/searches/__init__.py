@@ -16,7 +16,9 @@ from jaxcd.searches.ranking import Ranking
 MAX_VARIABLES = 200
 
 # Budgets, in nominal seconds of one core (see Monitor).
-_AUTO_WORK = 70.0
+_GREEDY_WORK = 25.0
+_PROOF_WORK = 35.0
+_LONG_SHOT_WORK = 2.0
 _OBSERVED_WORK_PER_PAIR = 1.2e-3
 # A class this small is fitted whole in less time than the bounds take to compile.
 _SMALL_CLASS = 5000
@@ -108,10 +110,11 @@ def _one_factor(ranking: Ranking, method: str, seed: int, has_time_limit: bool) 
         return
     if method == "exact":
         exact.check_size(size, has_time_limit)
-    with monitor.phase(_AUTO_WORK * max(1, size / 50) ** 2):
+    with monitor.phase(_GREEDY_WORK * max(1, size / 50) ** 1.5):
         greedy.run(ranking, seed)
     if method != "greedy" and size <= partitions.MAX_VARIABLES:
-        with monitor.phase(_AUTO_WORK if method == "auto" else math.inf):
+        work = _PROOF_WORK if size <= exact.MAX_UNLIMITED else _LONG_SHOT_WORK
+        with monitor.phase(monitor.work + work if method == "auto" else math.inf):
             exact.run(ranking)
 
 

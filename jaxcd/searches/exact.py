@@ -16,6 +16,7 @@ from jaxcd.searches import latent_dags, partitions
 from jaxcd.searches.enumeration import equivalence_classes
 from jaxcd.searches.partitions import Survivors
 from jaxcd.searches.ranking import Fitted, Ranking
+from jaxcd.searches.sets import TooMany
 from jaxcd.searches.structures import Structures, saturated
 
 #: Above this, the bounds outgrow memory on ordinary data.
@@ -42,7 +43,7 @@ def check_size(num_measured: int, has_time_limit: bool) -> None:
 
 def run(ranking: Ranking) -> None:
     """Fit or exclude every structure. ``ranking`` must already hold an answer to beat."""
-    with suppress(partitions.TooMany):
+    with suppress(TooMany):
         waiting = partitions.survivors(ranking)
         length = 256
         while len((waiting := waiting.take(waiting.bound < ranking.allowance)).bound):
@@ -72,7 +73,7 @@ def _resolve(ranking: Ranking, batch: Survivors) -> None:
     sizes = batch.labels.max(1) + 1
     for size in np.unique(sizes[bound < ranking.allowance]).tolist():
         if size > latent_dags.MAX_LATENTS:
-            raise partitions.TooMany
+            raise TooMany
         todo = np.flatnonzero(sizes == size)
         todo = todo[np.argsort(bound[todo], kind="stable")]
         length = max(1, driver.batch_size(_STATEMENTS_AT_ONCE) // (size * size * 2**size // 8 + 1))

@@ -31,12 +31,13 @@ class Families:
     def __init__(self, correlation: np.ndarray, num_samples: float, penalty: float) -> None:
         self.correlation, self.num_samples, self.penalty = correlation, num_samples, penalty
         self.size = len(correlation)
-        self.num_regressions = 0
+        #: The nominal seconds spent, as ``Monitor`` counts them.
+        self.work = 0.0
         self._known: dict[tuple[int, int], tuple[float, list[int]]] = {}
 
     def toggles(self, node: int, parents: int) -> tuple[float, Float[np.ndarray, " nodes"]]:
         """A family's score, and its change on adding or dropping each other variable."""
-        self.num_regressions += 1
+        self.work += 4e-5
         index = list(members(parents))
         cross, diagonal = self.correlation[node], np.ones(self.size)
         penalty = np.full(self.size, self.penalty)
@@ -91,7 +92,18 @@ def as_matrix(parents: tuple[int, ...]) -> Bool[np.ndarray, "nodes nodes"]:
     return adjacency
 
 
-def first_order(correlation: np.ndarray) -> list[int]:
+def search(families: Families, generator: np.random.Generator, restarts: int) -> Iterator[Ordered]:
+    """Every DAG on the way, as local search restarts from random changes to the best order."""
+    best = Ordered(math.inf, (), ())
+    order = _first_order(families.correlation)
+    for _ in range(restarts):
+        for found in _sweeps(families, order):
+            best = min(best, found)
+            yield found
+        order = _shaken(best.order, generator)
+
+
+def _first_order(correlation: np.ndarray) -> list[int]:
     """An order in which each variable is the one that those before it predict best."""
     left = correlation.copy()
     order = [int(np.abs(left - np.eye(len(left))).max(1).argmax())]
@@ -103,7 +115,7 @@ def first_order(correlation: np.ndarray) -> list[int]:
     return order
 
 
-def sweeps(families: Families, order: list[int]) -> Iterator[Ordered]:
+def _sweeps(families: Families, order: list[int]) -> Iterator[Ordered]:
     """The DAG at the start, and after each pass of reinsertions that improved it."""
     order, state, before = list(order), {}, 0
     for node in order:
@@ -115,9 +127,10 @@ def sweeps(families: Families, order: list[int]) -> Iterator[Ordered]:
         previous = score
         for node in tuple(order):
             _reinsert(families, order, state, node)
+        families.work += 2e-6 * len(order) ** 2
 
 
-def shaken(order: tuple[int, ...], generator: np.random.Generator) -> list[int]:
+def _shaken(order: tuple[int, ...], generator: np.random.Generator) -> list[int]:
     """The order after a few random swaps."""
     result = list(order)
     for first, second in generator.integers(len(order), size=(int(math.log(len(order))) + 1, 2)):

@@ -40,18 +40,19 @@ class _Climber:
 
     def climb(self, current: Fitted) -> None:
         """Take the best unseen neighbour until several rounds bring none that is better."""
-        idle = 0
+        idle, regrouped = 0, True
         while idle < _PATIENCE:
             width = 8 * (1 + idle)
             near = Neighbourhood(self._ranking, current, width, self._generator)
             candidates = list(near)
-            if idle == 1:
+            if regrouped or idle == 1:
                 candidates += self._fresh_dags(current, near)
             best = self._best(near, candidates)
             if best is not None and best.bic[0] < current.bic[0] - _GAIN:
+                regrouped = bool((best.structures.labels[0] != near.labels).any())
                 current, idle = best, 0
             else:
-                idle += 1
+                idle, regrouped = idle + 1, False
 
     def _fresh_dags(self, current: Fitted, near: Neighbourhood) -> Iterator[Candidate]:
         """Latent DAGs found anew, from the correlations of unrestricted latents."""
@@ -74,7 +75,7 @@ class _Climber:
             return None
         chosen = np.array(unseen)
         fitted = self._ranking.enter(batch.take(chosen), _FROM_GUESS, guess.take(chosen))
-        return fitted.take(fitted.bic.argmin(keepdims=True))
+        return fitted.take(np.argsort(fitted.bic)[:1])
 
 
 def _guess(near: Neighbourhood, candidate: Candidate, size: int) -> tuple[Structures, Moments]:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxcd.searches.enumeration import class_keys, distinct_rows
-from jaxcd.searches.partitions import bits, spans
+from jaxcd.searches.sets import bits, spans
 
 #: The statements number k (k - 1) 2**(k - 3), and the families k 3**(k - 1).
 MAX_LATENTS = 10

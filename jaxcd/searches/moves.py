@@ -14,7 +14,7 @@ from jaxcd.searches import families
 from jaxcd.searches.ranking import Fitted, Ranking
 
 # Latent correlations are estimates, and may be singular.
-_SHRINKAGE = 0.02
+_SHRINKAGE = 1e-4
 
 
 class Candidate(NamedTuple):
@@ -47,11 +47,11 @@ def proposed_dags(
     """
     size, problem = len(correlation), ranking.problem
     shrunk = (1 - _SHRINKAGE) * correlation + _SHRINKAGE * np.eye(size)
-    for factor in (1, 2, 4, 8, 16):
+    for factor in (1.5, 3, 6):
         scores = families.Families(shrunk, problem.num_samples, factor * problem.log_samples)
-        for order in (families.first_order(shrunk), generator.permutation(size).tolist()):
-            *_, found = families.sweeps(scores, order)
-            yield families.as_matrix(found.parents)
+        best = min(families.search(scores, generator, 1 + size // 3))
+        ranking.monitor.charge(scores.work)
+        yield families.as_matrix(best.parents)
 
 
 class Neighbourhood:
@@ -112,7 +112,7 @@ class Neighbourhood:
 
     def _relabelled(self, items: object, latents: object) -> Candidate:
         labels = self.labels.copy()
-        labels[items] = latents  # type: ignore[index]
+        labels[items] = latents
         return Candidate(labels, self.dag, self._same)
 
     def _moves(self) -> Iterator[Candidate]:
@@ -168,7 +168,7 @@ class Neighbourhood:
             : self.size * (self.size > 1)
         ]:
             heir = np.where(self._same == gone, -1, np.abs(self.correlation[gone])).argmax()
-            yield self._without(gone, heir, gains[self.labels == gone].argmax(1))
+            yield self._without(gone, int(heir), gains[self.labels == gone].argmax(1))
 
     def _without(self, gone: int, heir: int, homes: object) -> Candidate:
         """Remove a latent. The heir takes its edges, pointed along the present causal order."""
@@ -195,7 +195,7 @@ class Neighbourhood:
         return dag
 
     def _toggles(self) -> Iterator[np.ndarray]:
-        gains = -np.array([self._changes(self.dag, node) for node in self._same]).T
+        gains = -np.array([self._changes(self.dag, node) for node in range(self.size)]).T
         drops = _ranked(np.where(self.dag, gains, -np.inf))
         adds = _ranked(np.where(self.dag | ancestry(self.dag).T, -np.inf, gains))
         for cells in (drops, adds):

@@ -22,7 +22,6 @@ MAX_EXACT = 25
 MAX_AUTO = 24
 
 _RESTARTS = 200
-_REGRESSION_COST = 4e-5
 
 
 def check_exact(num_measured: int) -> None:
@@ -53,18 +52,11 @@ class Search:
     def greedy(self, seed: int) -> None:
         """Local search, restarted from random changes to the best order."""
         self._monitor.stage = "local search"
-        generator, scores = np.random.default_rng(seed), self._families
-        best = families.Ordered(math.inf, (), ())
-        order = families.first_order(scores.correlation)
-        for _ in range(_RESTARTS):
-            done = scores.num_regressions
-            for found in families.sweeps(scores, order):
-                self._record(found.parents, found.score)
-                best = min(best, found)
-                work = _REGRESSION_COST * (scores.num_regressions - done) + 2e-6 * scores.size**2
-                self._monitor.charge(work, 1)
-                done = scores.num_regressions
-            order = families.shaken(best.order, generator)
+        charged = 0.0
+        for found in families.search(self._families, np.random.default_rng(seed), _RESTARTS):
+            self._record(found.parents, found.score)
+            self._monitor.charge(self._families.work - charged, 1)
+            charged = self._families.work
 
     def exact(self) -> None:
         """Dynamic programming over subsets (Silander and Myllymaki, 2006)."""

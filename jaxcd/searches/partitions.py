@@ -7,33 +7,28 @@ later ones or pays for an edge. A partition is thus a path through *states*, the
 variables still to be placed, and its bound is the length of that path.
 
 The search goes forward to collect the steps that stay within the allowance, backward for the
-least cost of finishing from each state, and forward again to list the short paths. Sets of
-variables are integers, with bit i for variable i, and costs are in units of BIC.
+least cost of finishing from each state, and forward again to list the short paths. Costs are
+in units of BIC.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jaxcd.engine import driver
+from jaxcd.searches import cluster_costs
 from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.ranking import Ranking
-from jaxcd_kernels.bounds import cluster_bounds
+from jaxcd.searches.sets import MOST_ROWS, TooMany, spans
 
 MAX_VARIABLES = 62
 
-# The most steps, growing clusters or partial partitions held at once, which bounds memory.
-_MOST_ROWS = 20_000_000
-_STATES_AT_ONCE = 1024
-_BOUNDS_AT_ONCE = 2**15
-_BOUND_COST = 4e-6
-
-
-class TooMany(Exception):
-    """The bounds leave more possibilities than fit in memory."""
+_ROUNDING = 0.01
+_PATHS_AT_ONCE = 2**19
+# Fewer partitions than this are fitted in less time than they are bounded again.
+_WORTH_TIGHTENING = 300
 
 
 class Survivors(NamedTuple):
@@ -56,22 +51,35 @@ class _Steps(NamedTuple):
     edges: np.ndarray
 
 
+class _Paths(NamedTuple):
+    clusters: Int[np.ndarray, "batch latents"]
+    bound: np.ndarray
+    edges: np.ndarray
+
+    def take(self, index: np.ndarray | slice) -> "_Paths":
+        return _Paths(*(part[index] for part in self))
+
+
 def survivors(ranking: Ranking) -> Survivors:
     """Every partition that might beat the best structure so far, the lowest bound first."""
-    return _paths(ranking, _explore(ranking))
-
-
-def spans(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each index repeated ``counts`` times, and a count from zero within each repetition."""
-    if counts.sum() > _MOST_ROWS:
-        raise TooMany
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-
-
-def bits(sets: np.ndarray, size: int) -> np.ndarray:
-    """The members of each set, as booleans on a new last axis."""
-    return (sets[..., None] >> np.arange(size) & 1).astype(bool)
+    found, count = [], 0
+    for paths in _short_paths(ranking, _explore(ranking)):
+        found.append(_tighten(ranking, paths))
+        if (count := count + len(found[-1].bound)) > MOST_ROWS // 4:
+            raise TooMany
+    every = driver.concatenate(found)
+    # One partition may come by several paths, which differ in the clusters taken as independent.
+    every = every.take(np.argsort(every.bound, kind="stable"))
+    _, first, kind = np.unique(every.clusters, axis=0, return_index=True, return_inverse=True)
+    edges = every.edges[first]
+    np.minimum.at(edges, kind.ravel(), every.edges)
+    order = np.argsort(first)
+    clusters = every.clusters[first[order]]
+    labels = [
+        (clusters >> item & 1).argmax(1).astype(np.int8)
+        for item in range(ranking.problem.num_measured)
+    ]
+    return Survivors(np.column_stack(labels), every.bound[first[order]], edges[order])
 
 
 def _credit(ranking: Ranking, count: np.ndarray | int) -> np.ndarray | float:
@@ -92,11 +100,11 @@ def _explore(ranking: Ranking) -> list[_Steps]:
         order = np.flatnonzero(now)[np.argsort(spent[now], kind="stable")]
         order = order[distinct_rows(states[order, None])]
         order = order[np.argsort(states[order])]
-        pieces = []
-        for low in range(0, len(order), _STATES_AT_ONCE):
-            some = order[low : low + _STATES_AT_ONCE]
+        pieces: list[_Steps] = []
+        for low in range(0, len(order), cluster_costs.STATES_AT_ONCE):
+            some = order[low : low + cluster_costs.STATES_AT_ONCE]
             pieces += _steps(ranking, states[some], spent[some])
-            if stored + sum(len(piece.state) for piece in pieces) > _MOST_ROWS:
+            if stored + sum(len(piece.state) for piece in pieces) > MOST_ROWS:
                 raise TooMany
         steps = driver.concatenate(pieces)
         steps = _Steps(*(part[np.argsort(steps.state, kind="stable")] for part in steps))
@@ -121,11 +129,8 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
     """
     problem, least = ranking.problem, ranking.min_children
     count = int(np.bitwise_count(states[0]))
-    items = np.nonzero(bits(states, problem.num_measured))[1].reshape(len(states), count)
-    correlation = problem.correlation[items[:, :, None], items[:, None]]
-    precision = np.linalg.inv(correlation)
+    items, correlation, precision = cluster_costs.state_matrices(ranking, states)
     room = ranking.allowance - spent + _credit(ranking, count)
-    ranking.monitor.charge(len(states) * 2e-8 * count**2)
 
     whole = np.full(len(states), -int(count == 2), np.int8)
     yield _Steps(states, states, whole * problem.log_samples, whole)
@@ -135,7 +140,7 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
     members = np.column_stack([np.zeros_like(last), last + 1]).astype(np.int8)
     family, inherited = owner, np.zeros(len(owner))
     while len(owner) and members.shape[1] <= count - least:
-        linked, apart = _bounds(ranking, correlation, precision, owner, members)
+        linked, apart = cluster_costs.of_members(ranking, correlation, precision, owner, members)
         linked = np.maximum(linked, inherited)
         alive = linked < room[owner]
         owner, members, family, linked, apart = (
@@ -156,84 +161,64 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
         owner, family, inherited = owner[first], first, np.maximum(linked[first], linked[second])
 
 
-def _bounds(
-    ranking: Ranking,
-    correlation: np.ndarray,
-    precision: np.ndarray,
-    owner: np.ndarray,
-    members: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The two closed forms for each cluster, given as positions within its state."""
-    size = members.shape[1]
-    width = max(4, 2 ** (size - 1).bit_length())
-    lanes = driver.batch_size(max(4, 2048 // width**2))
-    ranking.monitor.charge(len(owner) * _BOUND_COST * (size / 5) ** 2)
-
-    def evaluate(piece: slice) -> tuple[np.ndarray, np.ndarray]:
-        index = members[piece].astype(np.intp)
-        rows = (owner[piece, None] * correlation.shape[1] + index) * correlation.shape[1]
-        cells = rows[:, :, None] + index[:, None]
-        blocks = np.tile(np.eye(width), (len(index), 2, 1, 1))
-        blocks[:, 0, :size, :size] = correlation.ravel()[cells]
-        blocks[:, 1, :size, :size] = precision.ravel()[cells]
-        return driver.in_chunks(
-            lambda chunk, _: driver.call(
-                _on_device, (), chunk.reshape(32, lanes, *chunk.shape[1:])
-            ),
-            blocks,
-            32 * lanes,
-        )
-
-    pieces = driver.split(len(owner), driver.batch_size(_BOUNDS_AT_ONCE * 16 // width**2), 2048)
-    linked, apart = driver.concatenate(driver.parallel(evaluate, pieces))
-    return ranking.problem.num_samples * linked, ranking.problem.num_samples * apart
-
-
-def _on_device(blocks: Array) -> tuple[Array, Array]:
-    linked, apart = jax.lax.map(lambda block: cluster_bounds(*block.transpose(1, 2, 3, 0)), blocks)
-    return linked.ravel(), apart.ravel()
-
-
-def _paths(ranking: Ranking, layers: list[_Steps]) -> Survivors:
-    size = ranking.problem.num_measured
+def _short_paths(ranking: Ranking, layers: list[_Steps]) -> Iterator[_Paths]:
+    """The whole paths within the allowance, a batch at a time."""
     states = np.unique(np.concatenate([[0], *(layer.state for layer in layers)]))
     to_finish = np.where(states == 0, 0, np.inf)
     for layer in reversed(layers):
         onward = to_finish[np.searchsorted(states, layer.state ^ layer.cluster)]
         np.minimum.at(to_finish, np.searchsorted(states, layer.state), layer.cost + onward)
     ranking.monitor.prove(ranking.floor + to_finish[-1])
+    ranking.monitor.stage = "bounding whole partitions"
 
     steps = driver.concatenate(layers)
     source = np.searchsorted(states, steps.state)
     target = np.searchsorted(states, steps.state ^ steps.cluster)
     # What a step costs beyond the best way to finish. Sorted by it, the affordable ones lead.
-    regret = np.minimum(steps.cost + to_finish[target] - to_finish[source], 1e6)
-    key = source * 2e6 + regret
-    order = np.argsort(key, kind="stable")
-    key = key[order]
+    regret = steps.cost + to_finish[target] - to_finish[source]
+    slack = max(ranking.allowance - to_finish[-1], 0) + _ROUNDING
+    order = np.flatnonzero(regret < slack)
+    key = source[order] * 2 + regret[order] / slack
+    order, key = order[np.argsort(key, kind="stable")], np.sort(key)
 
-    at, bound = np.array([len(states) - 1]), to_finish[-1:]
-    labels, edges, found = np.zeros((1, size), np.int8), np.zeros(1, np.int8), []
-    for label in range(ranking.max_latents):
-        low = np.searchsorted(key, at * 2e6 - 1)
-        high = np.searchsorted(
-            key, at * 2e6 + np.clip(ranking.allowance - bound + 0.01, 0, 1e6), "right"
-        )
-        path, offset = spans(high - low)
-        ranking.monitor.charge(len(path) * 5e-7)
-        step = order[low[path] + offset]
-        at, bound, edges = target[step], bound[path] + regret[step], edges[path] + steps.edges[step]
-        labels = labels[path]
-        for item in range(size):
-            labels[steps.cluster[step] >> item & 1 > 0, item] = label
-        found.append(Survivors(labels, bound, edges).take(at == 0))
-        at, bound, edges, labels = (part[at > 0] for part in (at, bound, edges, labels))
+    def extend(at: np.ndarray, paths: _Paths, label: int) -> Iterator[_Paths]:
+        low = np.searchsorted(key, at * 2 - 0.5)
+        room = np.clip((ranking.allowance + _ROUNDING - paths.bound) / slack, 0, 1)
+        counts = np.searchsorted(key, at * 2 + room, "right") - low
+        cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PATHS_AT_ONCE)) + 1
+        for some in np.split(np.arange(len(at)), cuts):
+            owner, offset = spans(counts[some])
+            ranking.monitor.charge(len(owner) * 1e-6)
+            step, former = order[low[some[owner]] + offset], paths.take(some[owner])
+            former.clusters[:, label] = steps.cluster[step]
+            longer = _Paths(
+                former.clusters, former.bound + regret[step], former.edges + steps.edges[step]
+            )
+            ended = target[step] == 0
+            yield longer.take(ended)
+            if label + 1 < ranking.max_latents and not ended.all():
+                yield from extend(target[step[~ended]], longer.take(~ended), label + 1)
 
-    # One partition may come by several paths, which differ in the clusters taken as independent.
-    every = driver.concatenate(found)
-    by_bound, by_edges = (every.take(np.argsort(part, kind="stable")) for part in every[1:])
-    lowest, fewest = (
-        side.take(np.unique(side.labels.view(f"V{size}").ravel(), return_index=True)[1])
-        for side in (by_bound, by_edges)
-    )
-    return lowest._replace(edges=fewest.edges).take(np.argsort(lowest.bound, kind="stable"))
+    start = _Paths(np.zeros((1, ranking.max_latents), int), to_finish[-1:], np.zeros(1, np.int8))
+    return extend(np.array([len(states) - 1]), start, 0)
+
+
+def _tighten(ranking: Ranking, paths: _Paths) -> _Paths:
+    """Drop the partitions that the chain rule excludes with their clusters in another order.
+
+    A misplaced variable shows most when its cluster comes early, so each takes a turn there.
+    The paths of one batch have equally many clusters.
+    """
+    size = int(paths.clusters.any(0).sum())
+    for turn in range(size if size > 1 else 0):
+        if len(paths.bound) < _WORTH_TIGHTENING:
+            break
+        clusters = paths.clusters[:, np.roll(np.arange(size)[::-1], -turn)]
+        states = np.cumsum(clusters[:, ::-1], axis=1)[:, ::-1]
+        total = ranking.problem.log_samples * paths.edges
+        alive = np.arange(len(total))
+        for place in range(size - 1):
+            total += cluster_costs.of_pairs(ranking, states[alive, place], clusters[alive, place])
+            alive, total = alive[total < ranking.allowance], total[total < ranking.allowance]
+        paths = paths.take(alive)
+    return paths

@@ -10,8 +10,8 @@ from jaxcd.searches.enumeration import class_keys
 from jaxcd_kernels.layout import Layout, acts_on_noise
 
 # A start exactly on a boundary has no gradient that could lead off it.
-_RIDGE = 2e-3
-_LEAST_NOISE = 0.03
+_RIDGE = 2e-4
+_LEAST_NOISE = 0.01
 
 
 class Structures(NamedTuple):
@@ -127,5 +127,5 @@ def to_position(dags: np.ndarray, moments: Moments) -> Float[np.ndarray, "batch 
 def _edge_kinds(dags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ``[child, parent]`` masks of edges on a value and on a noise."""
     edges = dags.transpose(0, 2, 1).astype(float)
-    on_noise = edges * acts_on_noise((1 - edges) @ dags, dags.any(1)[:, None])
+    on_noise = edges * acts_on_noise((1 - edges) @ dags, edges.sum(2)[:, None] > 0)
     return edges - on_noise, on_noise

@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxcd
+from benchmarks import agreement
+from jaxcd import DataError, metrics, simulate
+from jaxcd.engine import driver
+from jaxcd.engine.problem import Problem
+from jaxcd.searches import exhaustive, latent_dags, partitions
+from jaxcd.searches.enumeration import class_keys, equivalence_classes
+from jaxcd.searches.monitor import Monitor
+from jaxcd.searches.ranking import Ranking
+from jaxcd.searches.structures import Structures
+
+
+def new_ranking(data, min_children):
+    monitor = Monitor(None, driver.progress_bar(False, "fits"))
+    problem = Problem(jaxcd.Covariance.from_data(data))
+    return Ranking(problem, monitor, data.shape[1] // min_children, min_children, 1, "bic")
+
+
+@pytest.mark.parametrize("kind", agreement.KINDS)
+@pytest.mark.parametrize(("size", "min_children"), [(9, 3), (7, 2)])
+def test_exact_equals_exhaustive(kind, size, min_children):
+    data = agreement.draw(kind, size, 0)
+    exact, every = (
+        jaxcd.search(data, method=method, min_children=min_children)
+        for method in ("exact", "exhaustive")
+    )
+    assert exact.exact and exact.bic == pytest.approx(every.bic, abs=0.002) == exact.lower_bound
+
+
+@settings(max_examples=10)
+@given(st.sampled_from(agreement.KINDS), st.sampled_from([(9, 3), (7, 2)]), st.integers(0, 999))
+def test_no_bound_exceeds_a_fitted_score_beneath_it(kind, shape, seed):
+    size, min_children = shape
+    ranking = new_ranking(agreement.draw(kind, size, seed), min_children)
+    best = {}
+    for block in exhaustive.blocks(size, ranking.max_latents, min_children, 10**4):
+        for labels, bic in zip(block.labels, ranking.enter(block).bic, strict=True):
+            best[bytes(labels)] = min(bic, best.get(bytes(labels), np.inf))
+    # A poor incumbent, which half of the partitions beat: none of those may be lost.
+    ranking.monitor.best = np.median(list(best.values()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(partitions, "_WORTH_TIGHTENING", 1)
+        left = partitions.survivors(ranking)
+    bounds = dict(zip(map(bytes, left.labels), ranking.floor + left.bound, strict=True))
+    for labels, bic in best.items():
+        assert bic >= ranking.monitor.best or bounds[labels] <= bic + 1e-6
+    assert ranking.monitor.lower_bound <= min(best.values()) + 1e-6
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_latent_dag_under_the_allowance_is_dropped(seed):
+    ranking = new_ranking(simulate.data(simulate.one_factor_graph(12, 4, seed=seed), 200), 3)
+    labels = np.arange(12, dtype=np.int8) % 4
+    if not seed:
+        truth = simulate.one_factor_graph(12, 4).to_adjacency(ranking.problem.covariance.names)
+        labels = truth[12:, :12].argmax(0).astype(np.int8)
+
+    def misfit(dags):
+        return 200 * ranking.enter(Structures(np.tile(labels, (len(dags), 1)), dags)).discrepancy
+
+    every, penalty = equivalence_classes(4), np.log(200)
+    scores = misfit(every) + penalty * every.sum((1, 2))
+    allowance = np.sort(scores)[15]
+    kept = latent_dags.affordable(4, misfit(latent_dags.statements(4)[1]) - 0.1, allowance, penalty)
+    assert set(map(bytes, class_keys(every[scores < allowance]))) <= set(
+        map(bytes, class_keys(kept))
+    )
+    assert len(kept) < 185
+
+
+def test_without_misfit_every_class_is_affordable():
+    assert len(latent_dags.affordable(5, np.zeros(80), 11, 1)) == 8782
+
+
+def test_sixteen_variables_are_proven_in_any_column_order():
+    truth = simulate.one_factor_graph(16, 4, seed=5)
+    data = simulate.data(truth, 5000, seed=5)
+    result, again = jaxcd.search(data), jaxcd.search(-1e3 * data.iloc[:, ::-1])
+    assert result.exact and metrics.shd(truth, result.graph) == 0 == metrics.shd(truth, again.graph)
+    assert "proven best of" in str(result) and result.num_candidates < 10**4 < result.class_size
+
+
+def test_a_stopped_search_reports_its_gap(holzinger, monkeypatch):
+    hurried = jaxcd.search(holzinger, method="exact", time_limit=0)
+    assert not hurried.exact and hurried.lower_bound < 7590.63 < hurried.bic
+    assert "not proven best" in str(hurried)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(partitions, "survivors", interrupt)
+    interrupted = jaxcd.search(holzinger, method="exact")
+    assert not interrupted.exact and interrupted.bic == pytest.approx(7590.637, abs=1e-3)
+
+
+def test_max_latents_is_honoured(holzinger):
+    for most in (1, 2):
+        exact, every = (
+            jaxcd.search(holzinger, method=method, max_latents=most)
+            for method in ("exact", "exhaustive")
+        )
+        assert len(exact.graph.latents) == most and exact.bic == pytest.approx(every.bic)
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "message"),
+    [
+        (70, {"method": "exact"}, "70 variables.*'greedy'"),
+        (30, {"method": "exact", "model": "observed"}, "needs 146 GB.*'greedy'"),
+        (2, {}, "Too few columns"),
+        (9, {"min_children": 1}, "min_children is 1"),
+        (9, {"method": "annealing"}, "choose one of"),
+    ],
+)
+def test_refusals(size, options, message, generator):
+    with pytest.raises(DataError, match=message):
+        jaxcd.search(generator.normal(size=(99, size)), **options)

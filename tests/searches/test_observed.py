@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+import jaxcd
+from jaxcd import simulate
+from jaxcd.searches.enumeration import equivalence_classes
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_dynamic_programming_equals_scoring_every_class(seed, monkeypatch):
+    data = simulate.data(simulate.random_dag(5, edge_probability=0.6, seed=seed), 40, seed=seed)
+    # The local search must not be what finds the answer.
+    monkeypatch.setattr("jaxcd.searches.observed.Search.greedy", lambda self, seed: None)
+    result = jaxcd.search(data, model="observed", method="exact")
+    assert result.exact
+    assert result.bic == pytest.approx(
+        jaxcd.score(data, equivalence_classes(5)).bic.min(), abs=1e-6
+    )
+    others = result.alternatives
+    np.testing.assert_allclose(
+        jaxcd.score(data, [o.graph for o in others]).bic, [o.bic for o in others]
+    )
+    assert len({graph.cpdag() for graph in (result.graph, *(o.graph for o in others))}) > len(
+        others
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_greedy_reaches_the_optimum_in_any_column_order(seed):
+    data = simulate.data(simulate.random_dag(14, edge_probability=0.25, seed=seed), 500, seed=seed)
+    exact = jaxcd.search(data, model="observed")
+    greedy = jaxcd.search(data.iloc[:, ::-1], model="observed", method="greedy")
+    assert exact.exact and not greedy.exact and greedy.lower_bound < exact.bic
+    assert greedy.bic == pytest.approx(exact.bic, abs=1e-6)
+    assert greedy.graph.cpdag() == exact.graph.cpdag()
+
+
+def test_one_variable(holzinger):
+    result = jaxcd.search(holzinger[["x1"]], model="observed")
+    assert result.exact and not result.graph.edges and "proven best" in str(result)
