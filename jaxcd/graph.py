@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import networkx as nx
 
 MAX_NODES = 2000
+# Few enough that their edges stay in the processor's cache.
+_STACKED_AT_ONCE = 512
 
 
 class Graph:
@@ -188,17 +190,19 @@ def stack(graphs: Sequence[Graph], columns: Sequence[str]) -> Bool[np.ndarray, "
         lookup += range(len(columns), len(columns) + len(graph.latents))
         size = max(size, len(columns) + len(graph.latents))
 
-    codes = [graph._codes for graph in graphs]
-    counts = np.fromiter(map(len, codes), np.intp, len(codes)) // 4
-    ends = np.frombuffer(b"".join(codes), np.uint16).reshape(-1, 2)
-    offset = np.repeat([offsets[id(graph._nodes)] for graph in graphs], counts)
     table = np.array(lookup, np.intp)
-    cells = np.repeat(np.arange(len(graphs)) * size**2, counts)
-    cells += (table * size)[offset + ends[:, 0]]
-    cells += table[offset + ends[:, 1]]
-    adjacency = np.zeros(len(graphs) * size**2, bool)
-    adjacency[cells] = True
-    return adjacency.reshape(len(graphs), size, size)
+    adjacency = np.zeros((len(graphs), size, size), bool)
+    for low in range(0, len(graphs), _STACKED_AT_ONCE):
+        some = graphs[low : low + _STACKED_AT_ONCE]
+        codes = [graph._codes for graph in some]
+        counts = np.fromiter(map(len, codes), np.intp, len(codes)) // 4
+        ends = np.frombuffer(b"".join(codes), np.uint16).astype(np.intp)
+        if len(offsets) > 1:
+            ends += np.repeat([offsets[id(graph._nodes)] for graph in some], 2 * counts)
+        ends = table.take(ends)
+        first_cell = np.repeat(np.arange(low, low + len(some)) * size**2, counts)
+        adjacency.ravel()[first_cell + size * ends[::2] + ends[1::2]] = True
+    return adjacency
 
 
 def _check_columns(graph: Graph, columns: Sequence[str], position: dict[str, int]) -> None:

@@ -10,6 +10,8 @@ from jaxcd.columns import default_names
 from jaxcd.delimited import MISSING, NUMBER, read_cells
 from jaxcd.errors import DataError, listing
 
+_FOOT_ROWS = 4
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sums?:?|means?:?|average:?", re.IGNORECASE)
 _ID = re.compile(
     r"((row|case|subject|participant|respondent|record|person)[ _.]?)?(id|no|nr|number)"
     r"|row|case|index|obs|subject|participant|respondent",
@@ -49,6 +51,8 @@ def read_table(
         elif cells.dropna().str.lower().isin(("true", "false")).all():
             cells = cells.str.lower().map({"true": 1.0, "false": 0.0})
         frame.isetitem(index, cells.astype(object).where(cells.notna(), np.nan))
+    if not triangle:
+        _refuse_summary(frame, path)
     return frame
 
 
@@ -56,10 +60,12 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
     """The columns that label or count the rows, and so are not variables."""
     labels = []
     for index, (name, column) in enumerate(frame.items()):
-        whole = column.dtype.kind in "iu"
-        counter = whole and len(column) > 10 and (column.diff().iloc[1:] == 1).all()
-        named = _ID.fullmatch(name) or (index == 0 and name in ("", "Unnamed: 0", "...1"))
-        if counter or (named and (column.dtype.kind != "f" or (column.dropna() % 1 == 0).all())):
+        counter = column.dtype.kind in "iu" and len(column) > 10 and (column.diff()[1:] == 1).all()
+        unnamed = index == 0 and name in ("", "Unnamed: 0", "...1")
+        # A score may be called "NO" or "Index" too, but its values repeat or have fractions.
+        whole = column.dtype.kind != "f" or (column.dropna() % 1 == 0).all()
+        varied = column.is_unique or (name.lower().endswith("id") and column.nunique() > 10)
+        if counter or (whole and (unnamed or (_ID.fullmatch(name) and varied))):
             labels.append(name)
     return labels
 
@@ -76,6 +82,18 @@ def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.shape[0] != frame.shape[1]:
         return frame
     return frame.where(frame.notna(), frame.to_numpy().T)
+
+
+def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:
+    """Raise if a row at the foot holds totals or means, which would count as an observation."""
+    cells = frame.iloc[-_FOOT_ROWS:].to_numpy().ravel()
+    labels = (cell for cell in cells if isinstance(cell, str) and _SUMMARY.fullmatch(cell))
+    label = next((cell for cell in labels if (frame == cell).to_numpy().sum() == 1), None)
+    numeric = frame.select_dtypes("number").dropna(axis=1, subset=frame.index[-1:])
+    above, last = numeric.iloc[:-1], numeric.iloc[-1]
+    adds_up = len(above) > 10 and len(last) > 1 and np.allclose(above.sum(), last, rtol=1e-3)
+    if label or (adds_up and last.any()):
+        raise DataError(f"{path} ends with a summary row ({label or 'column sums'}). Delete it.")
 
 
 def _refuse_points(frame: pd.DataFrame, path: Path) -> None:

@@ -62,6 +62,11 @@ def test_row_names_without_a_heading(tmp_path):
     assert tables.label_columns(frame) == [""] and frame["b"].tolist() == [6, 8]
 
 
+def test_a_score_with_a_name_like_a_label_is_kept(tmp_path):
+    frame = read(tmp_path, "case,NO,Index\n17,1,0.5\n5,2,0.7\n9,1,0.1\n")
+    assert tables.label_columns(frame) == ["case"]
+
+
 def test_an_ambiguous_comma_needs_an_option(tmp_path):
     content = "a\tb\n1,234\t1\n950\t2\n"
     with pytest.raises(DataError, match=r"'1,234'.*--decimal"):
@@ -78,7 +83,9 @@ def test_an_ambiguous_comma_needs_an_option(tmp_path):
         ("a;b\n1,5;1.234\n2,5;2.345\n", "points in column 'b'"),
         (CLEAN + "1,2\n" + "1,2,4\n", "Line 6"),
         (CLEAN + "1,2,3,4\n" + "1,2,4\n", "Line 6"),
-        (CLEAN + "Total,2,3\n", "'alpha' holds 'Total'"),
+        (CLEAN + "Total,2,3\n", "summary row .Total"),
+        ("id,a,b\n" + "7,1,2\n" * 12 + ",12,24\n", "summary row .column sums"),
+        (CLEAN + "about 3,2,3\n", "'alpha' holds 'about 3'"),
         (CLEAN.replace("beta", "alpha"), "Duplicate name 'alpha'"),
     ],
 )

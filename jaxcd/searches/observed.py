@@ -61,6 +61,7 @@ class Search:
     def exact(self) -> None:
         """Dynamic programming over subsets (Silander and Myllymaki, 2006)."""
         self._monitor.stage = "dynamic programming"
+        self._monitor.charge(0)
         size = self._problem.num_measured
         counts = np.bitwise_count(np.arange(2**size, dtype=np.uint32))
         table = self._problem.subset_table

@@ -43,6 +43,9 @@ def seeds(layout: Layout, sample: Sample) -> Seeds:
     shape = (layout.num_latents, 3, NUM_STARTS, layout.num_measured)
     draws = np.random.default_rng(0).normal(size=shape).astype(correlation.dtype)
     jitter, contrasts, spread = draws.transpose(1, 3, 0, 2)
+    # Variables take their draws by rank, so that their order changes no start.
+    rank = jnp.argsort(jnp.argsort(precision))
+    jitter, contrasts = jnp.asarray(jitter)[rank], jnp.asarray(contrasts)[rank]
 
     def next_anchor(left: Array, _: None) -> tuple[Array, Array]:
         # The variable with the most common variance that earlier anchors do not explain.
@@ -57,9 +60,10 @@ def seeds(layout: Layout, sample: Sample) -> Seeds:
     leading = anchors[:, 0] * precision
     proxies = proxies.at[:, :, 0].set(leading[:, None])
     # The jitter tells apart latents that have the same children.
+    keying = jnp.where(anchors[:, :1, None] < 0, -1, 1)
     random = (number % 4 == 0) & (number > 0)
-    proxies = jnp.where(random[None, None], jitter, proxies * (1 + 0.2 * jitter))
-    return Seeds(proxies, jnp.asarray(contrasts), 0.3 * jnp.exp(0.7 * spread[0]))
+    proxies = jnp.where(random[None, None], keying * jitter, proxies * (1 + 0.2 * jitter))
+    return Seeds(proxies, contrasts, 0.3 * jnp.exp(0.7 * spread[0]))
 
 
 def start(
@@ -147,7 +151,7 @@ def _push_contrasts(
 
     tiny = jnp.finfo(noise.dtype).eps
     present = joint[:measured, first_latent:]
-    push = on_latents * table.contrasts[:, :, number]
+    push = jnp.sign(present) * table.contrasts[:, :, number]
     push -= present * (row_dot(push, present) / (row_dot(present, present) + tiny))[:, None]
     effect = matmul(push, mixing[first_latent:])
     size = jnp.sqrt(row_dot(effect, effect) + 0.01 * row_dot(push, push) + tiny)
