@@ -41,13 +41,14 @@ def _row(name: str, data: pd.DataFrame, method: str) -> dict[str, object]:
         "search": name,
         **timing.columns(),
         "causal-learn": "-",
-        "ratio, cold": "-",
+        "ratio, cold and warm": "-",
         "BIC less theirs": "-",
     }
     if method == "greedy" or data.shape[1] <= 16:
         with warnings.catch_warnings(action="ignore"):
             seconds, adjacency = clock(lambda: _peer((data - data.mean()).to_numpy(), method))
-        row["causal-learn"], row["ratio, cold"] = duration(seconds), f"{seconds / timing.cold:.3g}x"
+        row["causal-learn"] = duration(seconds)
+        row["ratio, cold and warm"] = f"{seconds / timing.cold:.3g}x, {seconds / timing.warm:.3g}x"
         row["BIC less theirs"] = f"{timing.result - jaxcd.score(data, adjacency[None]).bic[0]:.2f}"
     return dict(row)
 

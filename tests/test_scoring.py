@@ -113,7 +113,7 @@ def test_nearly_noiseless_indicators_fit_exactly():
 
 
 def test_units_signs_and_column_order_do_not_matter(holzinger, generator):
-    graphs = [Graph.from_adjacency(g, list(holzinger)) for g in candidates.one_factor(40, 9, 3, 3)]
+    graphs = [Graph.from_adjacency(g, list(holzinger)) for g in candidates.one_factor(900, 9, 3, 3)]
     factors = np.array([1e6, -1, 1e-6, 1, 1, -1, 1, 1, 1])
     changed = (holzinger * factors).iloc[:, generator.permutation(9)]
     expected = jaxcd.score(holzinger, graphs).bic

@@ -78,6 +78,12 @@ def call(kernel: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -
         return jax.device_get(_jit(kernel, len(static), on_cpu())(*static, *arguments))
 
 
+def place(array: np.ndarray) -> jax.Array:
+    """Copy an array to the device once, for use in many calls."""
+    with jax.enable_x64(True):
+        return jax.device_put(array, devices()[0])
+
+
 def in_chunks(run: Callable[[Any, int], Any], rows: Any, length: int) -> Any:
     """Apply ``run(chunk, num_real_rows)`` to chunks of one shape, so that it compiles once.
 

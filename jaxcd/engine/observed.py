@@ -32,7 +32,7 @@ def tabulated(
     problem: Problem, adjacency: Bool[np.ndarray, "batch measured measured"]
 ) -> Float[np.ndarray, " batch"]:
     """The least deviance of each DAG, by look-up."""
-    table = problem.subset_table
+    table = driver.place(problem.subset_table)
     return driver.in_chunks(
         lambda chunk, _: driver.call(regression.deviance_from_table, (), table, chunk),
         adjacency,

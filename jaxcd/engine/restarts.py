@@ -13,6 +13,8 @@ from jaxcd_kernels.layout import Layout
 from jaxcd_kernels.starts import NUM_STARTS
 
 _FIRST_STEPS = 200
+# A GPU gets a second, narrower program for small batches, which would be mostly padding.
+_SMALL_SHARE = 16
 _FINEST = 1e-13
 # Two fits this close in log-likelihood found the same optimum.
 _SAME_OPTIMUM = 0.005
@@ -145,6 +147,8 @@ def _run(
     max_steps: int,
 ) -> Fits:
     lanes, length = _shape(layout)
+    if not driver.on_cpu() and len(start) <= lanes // _SMALL_SHARE:
+        lanes = length = lanes // _SMALL_SHARE
     return driver.in_chunks(
         lambda chunk, count: driver.call(
             fit_batch,

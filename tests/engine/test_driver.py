@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import jaxcd
+from benchmarks import candidates
 from jaxcd.engine import driver
 
 
@@ -32,3 +34,12 @@ def test_workers_share_one_trace_and_run_in_double_precision():
 def test_an_error_in_a_worker_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(driver.parallel(lambda job: 1 / job, [1, 0, 2]))
+
+
+def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch):
+    batches = [candidates.one_factor(3, 9, 3, 0), candidates.observed(2000, 9, 0)]
+    expected = [jaxcd.score(holzinger, batch).bic for batch in batches]
+    monkeypatch.setattr(driver, "on_cpu", lambda: False)
+    monkeypatch.setattr(driver, "_GPU_SCALE", 2)
+    for batch, bic in zip(batches, expected, strict=True):
+        np.testing.assert_allclose(jaxcd.score(holzinger, batch).bic, bic, atol=1e-4, rtol=0)
