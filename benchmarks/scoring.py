@@ -23,7 +23,7 @@ _CLOSE = 0.005
 def run(options: Namespace) -> None:
     """Print the tables."""
     scale = 100 if options.quick else 1
-    print_table(_latent(kind, 10_000 // scale, 300 // scale, options.seed) for kind in _LATENT)
+    print_table(_latent(kind, 10_000 // scale, 200 // scale, options.seed) for kind in _LATENT)
     print_table(_observed(100_000 // scale, 2000 // scale, options.seed))
 
 

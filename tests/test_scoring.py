@@ -154,3 +154,9 @@ def test_score_dim_is_finite_only_for_graphs_that_contain_the_truth():
 def test_bad_graphs_are_refused(holzinger, graphs, message):
     with pytest.raises(DataError, match=message):
         jaxcd.score(holzinger, graphs)
+
+
+def test_a_weak_cluster_joins_the_others_rather_than_shrink_to_one_item(holzinger):
+    graph = Graph.from_lavaan("a =~ x1 + x3 + x4 + x5 + x9; b =~ x2 + x7; c =~ x6 + x8")
+    # At the optimum all three latents coincide, which is lavaan's one-factor model.
+    assert jaxcd.score(holzinger, graph).log_likelihood[0] == pytest.approx(-3851.2242, abs=1e-3)

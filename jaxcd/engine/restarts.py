@@ -38,6 +38,8 @@ class Effort(NamedTuple):
 
 #: For the thousands of candidates in a batch.
 STANDARD = Effort(4, 3, 16, 5e-5, 600)
+#: For scoring graphs with one parent a variable, whose starts cost little.
+AMPLE = STANDARD._replace(first_starts=6)
 #: For a graph that is reported.
 THOROUGH = Effort(32, 8, NUM_STARTS, 1e-9, 5000)
 

@@ -163,7 +163,8 @@ def _without_latents(problem: Problem, adjacency: np.ndarray, use_table: bool) -
 def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
     acyclic, _ = observed.survey(adjacency[:, layout.num_leaves :, layout.num_leaves :])
     parents = as_parents(layout, adjacency[acyclic])
-    optima = restarts.optimise(problem, layout, parents)
+    effort = restarts.AMPLE if layout.single_parent else restarts.STANDARD
+    optima = restarts.optimise(problem, layout, parents, effort)
     result = failed(len(adjacency))
     found = (optima.discrepancy, dimensions(layout, parents), optima.converged, optima.boundary)
     for whole, part in zip(result, found, strict=True):

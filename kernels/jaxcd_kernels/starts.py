@@ -7,7 +7,9 @@ useful first, and each kind aims at a kind of optimum that wrong models have:
 - start 0 takes each latent's own first factor, which is right for a good model;
 - *anchored* starts turn every latent towards one measured variable, since a mixed cluster
   can side with any of the factors that it mixes;
-- every fourth start is random;
+- *shared* starts make all latents one factor, since a weak cluster may do best by joining
+  the others, where its own factor would shrink to a single variable;
+- *random* starts cover the rest;
 - a variable with several latent parents may load on their *difference*, at an optimum where
   they nearly coincide. Later starts push such variables that way, in random directions.
 """
@@ -26,6 +28,8 @@ from jaxcd_kernels.objectives import Sample
 NUM_STARTS = 64
 _SHRINK = 0.95
 _NUM_ANCHORS = 12
+# After start 0 the kinds repeat: anchored, anchored, shared, random.
+_CYCLE, _SHARED = 4, 3
 
 
 class Seeds(NamedTuple):
@@ -56,12 +60,13 @@ def seeds(layout: Layout, sample: Sample) -> Seeds:
     num_anchors = min(_NUM_ANCHORS, layout.num_measured)
     anchors = lax.scan(next_anchor, correlation, length=num_anchors)[1].T
     number = np.arange(NUM_STARTS)
-    proxies = anchors[:, None, (number - number // 4) % num_anchors] ** 5
-    leading = anchors[:, 0] * precision
-    proxies = proxies.at[:, :, 0].set(leading[:, None])
+    turn, kind = np.divmod(number, _CYCLE)
+    anchored = anchors[:, (2 * turn + kind) % num_anchors] ** 5
+    broad = anchors[:, turn % num_anchors] * precision[:, None]
+    proxies = jnp.where(((kind == _SHARED) | (number == 0))[None], broad, anchored)[:, None]
     # The jitter tells apart latents that have the same children.
     keying = jnp.where(anchors[:, :1, None] < 0, -1, 1)
-    random = (number % 4 == 0) & (number > 0)
+    random = (kind == 0) & (number > 0)
     proxies = jnp.where(random[None, None], keying * jitter, proxies * (1 + 0.2 * jitter))
     return Seeds(proxies, contrasts, 0.3 * jnp.exp(0.7 * spread[0]))
 
@@ -108,6 +113,7 @@ def _proxy_correlations(
     children = edges[:measured, measured - leaves :]
     descendants = matmul(edges[:measured], paths)[:, measured - leaves :] > 0.5
     support = jnp.where(children.any(0)[None], children, descendants)
+    support = jnp.where(number[None, None] % _CYCLE == _SHARED, 1, support)
 
     def normalise(proxies: Array) -> tuple[Array, Array]:
         cross = shared_matmul(correlation, proxies)
@@ -141,7 +147,6 @@ def _push_contrasts(
 ) -> tuple[Array, Array]:
     """Draw latents together, and move a cross-loaded variable's noise onto their contrast."""
     measured, first_latent = layout.num_measured, layout.num_measured - layout.num_leaves
-    on_latents = edges[:measured, first_latent:]
     pushed = cross_loaded(layout, edges) & ((number > 0) & (number % 8 != 2))[None]
     drawn = pushed.any(0)[None] & edges[measured:].any(1)
     latent_noise = jnp.where(drawn, table.latent_noise[:, number], noise[measured:])
