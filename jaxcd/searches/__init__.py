@@ -19,7 +19,7 @@ MAX_VARIABLES = 200
 _GREEDY_WORK = 25.0
 _PROOF_WORK = 35.0
 _LONG_SHOT_WORK = 2.0
-_OBSERVED_WORK_PER_PAIR, _LEAST_OBSERVED_WORK = 5e-4, 0.25
+_OBSERVED_WORK_PER_PAIR = 1.2e-3
 # A class this small is fitted whole in less time than the bounds take to compile.
 _SMALL_CLASS = 5000
 
@@ -125,7 +125,7 @@ def _observed(problem: Problem, monitor: Monitor, method: str, seed: int) -> obs
     prove = method == "exact" or (method == "auto" and size <= observed.MAX_AUTO)
     dags = observed.Search(problem, monitor)
     # Before a proof, a brief search supplies an answer in case time runs out.
-    work = max(_OBSERVED_WORK_PER_PAIR * size**2, _LEAST_OBSERVED_WORK)
+    work = _OBSERVED_WORK_PER_PAIR * size**2
     with monitor.phase(0.1 * work if prove else work):
         dags.greedy(seed)
     if prove:
