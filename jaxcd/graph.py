@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxcd import lavaan
+from jaxcd.bitsets import Parents, as_matrix, as_set, from_matrix, members
 from jaxcd.equivalence import CPDAG, Edge, cpdag
 from jaxcd.errors import DataError, check_distinct, check_known, listing
+from jaxcd.hierarchy import Hierarchy
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -44,12 +46,12 @@ class Graph:
         latents: Iterable[Any] = (),
         measured: Iterable[Any] | None = None,
     ) -> None:
-        pairs = list(dict.fromkeys(map(_edge, edges)))
-        hidden = _names(latents)
+        pairs = list(dict.fromkeys(map(as_edge, edges)))
+        hidden = as_names(latents)
         mentioned = dict.fromkeys(chain.from_iterable(pairs))
         observed = tuple(name for name in mentioned if name not in hidden)
         if measured is not None:
-            listed = _names(measured)
+            listed = as_names(measured)
             check_known(observed, listed, " Add it to measured= or to latents=.")
             observed = listed
         self._nodes = _shared(observed, hidden, measured is None)
@@ -96,6 +98,60 @@ class Graph:
         across = [edge for edge in edges if (edge[0] in hidden) != (edge[1] in hidden)]
         return cpdag(edges, across if all(cause in hidden for cause, _ in across) else ())
 
+    def atomic_covers(self) -> tuple[tuple[str, ...], ...]:
+        """The groups of latents that rank constraints identify.
+
+        A group of k needs k + 1 pure children and k + 1 further neighbours.
+
+        >>> Graph.from_lavaan("f =~ a + b + c + d").atomic_covers()
+        (('f',),)
+        """
+        return tuple(map(self._named, self._hierarchy().covers))
+
+    def pure_children(self, group: Iterable[str] | str) -> tuple[str, ...]:
+        """The variables whose parents all lie in ``group``, if together they have all of it."""
+        names, group = self.measured + self.latents, set(as_names(group))
+        check_known(group, names)
+        return self._named(self._hierarchy().pure_children(as_set(map(names.index, group))))
+
+    def hierarchy_violations(self) -> tuple[str, ...]:
+        """Each condition of the hierarchical class that the graph breaks; none for a member."""
+        names = self.measured + self.latents
+        return tuple(found.describe(names) for found in self._hierarchy().violations())
+
+    def skeleton(self) -> "Graph":
+        """The skeleton operator: add the missing edges from covers to their pure children."""
+        return self._with(self._hierarchy().skeleton().parents, self.latents)
+
+    def minimal(self) -> "Graph":
+        """The minimal operator: delete the covers that only relay an equally large one."""
+        hierarchy = self._hierarchy()
+        if not (pair := hierarchy.redundant()):
+            return self
+        kept = [name for name in self.latents if name not in self._named(pair[0])]
+        return self._with(hierarchy.merged(*pair).parents, kept).minimal()
+
+    def atomic(self) -> "Graph":
+        """The atomic operator: make each cover a complete DAG inside."""
+        return self._with(self._hierarchy().atomic(), self.latents)
+
+    def dimension_bound(self) -> int:
+        """SALAD's Algorithm 2, an upper bound on the ``dimension`` that fits report."""
+        return self._hierarchy().dimension_bound()
+
+    def _hierarchy(self) -> Hierarchy:
+        return Hierarchy(from_matrix(self.to_adjacency()), len(self.measured))
+
+    def _named(self, nodes: int) -> tuple[str, ...]:
+        return tuple((self.measured + self.latents)[node] for node in members(nodes))
+
+    def _with(self, parents: Parents, latents: Sequence[str]) -> "Graph":
+        names = [*self.measured, *latents]
+        edges = [(names[cause], names[effect]) for cause, effect in np.argwhere(as_matrix(parents))]
+        return Graph(
+            edges, latents=latents, measured=None if self.uses_every_column else self.measured
+        )
+
     def to_adjacency(self, columns: Sequence[str] | None = None) -> Bool[np.ndarray, "nodes nodes"]:
         """The adjacency matrix over ``columns`` (by default ``measured``), then the latents."""
         return stack([self], self.measured if columns is None else columns)[0]
@@ -119,7 +175,7 @@ class Graph:
             raise DataError("The networkx graph is undirected; give a DiGraph.")
         if latents is None:
             latents = [node for node, latent in graph.nodes(data="latent") if latent]
-        hidden = _names(latents)
+        hidden = as_names(latents)
         measured = [node for node in graph if str(node) not in hidden]
         return cls(graph.edges(), latents=hidden, measured=measured)
 
@@ -228,11 +284,13 @@ def _shared(
     return measured, latents, uses_every_column
 
 
-def _names(names: Iterable[Any]) -> tuple[str, ...]:
+def as_names(names: Iterable[Any]) -> tuple[str, ...]:
+    """Names as strings. One string is one name."""
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def _edge(pair: Sequence[Any]) -> Edge:
+def as_edge(pair: Sequence[Any]) -> Edge:
+    """A pair of names as strings."""
     if isinstance(pair, str) or len(pair) != 2:
         raise DataError(f"{pair!r} is not an edge; give a list of (cause, effect) pairs.")
     return str(pair[0]), str(pair[1])

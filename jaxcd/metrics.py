@@ -52,6 +52,14 @@ def shd(truth: Graph, estimate: Graph) -> int:
     return int(differences(first, _match(first, second, measured, differences)))
 
 
+def up_to_operators(graph: Graph) -> Graph:
+    """What rank constraints identify of a hierarchy: ``atomic(minimal(skeleton(graph)))``.
+
+    Pass both graphs through it before any measure here.
+    """
+    return graph.skeleton().minimal().atomic()
+
+
 def _confusion(truth: Graph, estimate: Graph, latent_only: bool = False) -> tuple[int, ...]:
     """The counts of true, extra, missed and rightly absent adjacencies."""
     first, second, measured = _marks(truth, estimate)

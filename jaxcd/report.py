@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from jaxcd.results import FitResult, SearchResult
 
 _WIDTH = 88
-_MODELS = {"one_factor": "1-factor structure", "observed": "DAG"}
+_MODELS = {
+    "one_factor": "1-factor structure",
+    "hierarchical": "latent hierarchy",
+    "observed": "DAG",
+}
 # Kass and Raftery (1995): a BIC difference under 2 is barely worth a mention, under 6 not strong.
 _TIE, _CLOSE = 2, 6
 _ALWAYS_SHOWN = 3

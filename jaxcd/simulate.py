@@ -7,13 +7,16 @@ For one graph and seed, ``data`` and ``population`` use the same parameters.
 import numpy as np
 import pandas as pd
 
+from jaxcd.bitsets import as_matrix, as_set, members
 from jaxcd.columns import MAX_VARIABLES, default_names
 from jaxcd.covariance import Covariance
 from jaxcd.errors import DataError
 from jaxcd.estimates import joint_covariance
 from jaxcd.graph import Graph
+from jaxcd.hierarchy import Hierarchy
 
 MAX_CELLS = 10**9
+_MOST_DRAWS = 2000
 
 
 def one_factor_graph(
@@ -39,6 +42,42 @@ def one_factor_graph(
         among[:latent, latent] = generator.random(latent) < edge_probability
         among[generator.integers(latent), latent] = True
     return Graph.from_adjacency(adjacency, default_names(num_measured))
+
+
+def hierarchical_graph(num_measured: int, num_latents: int, *, seed: int = 0) -> Graph:
+    """A random member of the hierarchical class that the skeleton and minimal operators keep.
+
+    Covers of one to three latents form a tree, in which a quarter of them try a second parent.
+    Each gets the measured children that it needs, and the other columns fall at random.
+
+    >>> hierarchical_graph(12, 5).hierarchy_violations()
+    ()
+    """
+    _check_graph(num_measured, 0)
+    generator = np.random.default_rng([seed, 0])
+    for _ in range(_MOST_DRAWS if 1 <= num_latents <= num_measured else 0):
+        covers: list[int] = []
+        dag: list[int] = []
+        while len(dag) < num_latents:
+            size = min(generator.choice([1, 2, 3], p=[0.6, 0.35, 0.05]), num_latents - len(dag))
+            above = generator.permutation(len(covers))[: 1 + (generator.random() < 0.25)]
+            causes = sum(covers[index] for index in above)
+            covers.append(as_set(range(len(dag), len(dag) + size)) << num_measured)
+            dag += [causes] * size
+        leaves = []
+        for cover in covers:
+            size, own = cover.bit_count(), dag[members(cover >> num_measured)[0]].bit_count()
+            links = own + sum(bool(causes & cover) for causes in dag)
+            leaves += [cover] * max(size + 1 - dag.count(cover), 2 * size + 2 - links)
+        if (spare := num_measured - len(leaves)) >= 0:
+            leaves += [covers[index] for index in generator.integers(len(covers), size=spare)]
+            parents = [*(leaves[index] for index in generator.permutation(num_measured)), *dag]
+            if Hierarchy(parents, num_measured).is_candidate():
+                return Graph.from_adjacency(as_matrix(parents), default_names(num_measured))
+    raise DataError(
+        f"No hierarchy of {num_latents} latents over {num_measured} variables was found. Allow "
+        "two or three variables for each latent."
+    )
 
 
 def random_dag(num_measured: int, *, edge_probability: float = 0.15, seed: int = 0) -> Graph:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jaxcd.covariance import Covariance
 from jaxcd_kernels.regression import subset_log_determinants
@@ -26,13 +27,13 @@ class Problem:
         units = 2 * np.log(covariance.spread).sum() + self.num_measured * math.log(2 * math.pi)
         self._saturated = self.least_deviance + float(units)
 
-    def log_likelihood(self, discrepancy: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    def log_likelihood(self, discrepancy: ArrayLike) -> Float[np.ndarray, "..."]:
         """The log-likelihood in the data's own units."""
-        return -0.5 * self.num_samples * (discrepancy + self._saturated)
+        return -0.5 * self.num_samples * (np.asarray(discrepancy) + self._saturated)
 
-    def bic(self, discrepancy: np.ndarray, dimension: np.ndarray) -> Float[np.ndarray, "..."]:
+    def bic(self, discrepancy: ArrayLike, dimension: ArrayLike) -> Float[np.ndarray, "..."]:
         """``-2 log L + dimension * log n``."""
-        return -2 * self.log_likelihood(discrepancy) + dimension * self.log_samples
+        return -2 * self.log_likelihood(discrepancy) + np.asarray(dimension) * self.log_samples
 
     def sorted(self) -> tuple["Problem", Int[np.ndarray, " measured"]]:
         """The problem with the most predictable variables first, and their old positions."""

@@ -112,12 +112,14 @@ def groups(
                 waiting[members] = False
 
 
-def one_factor_layout(num_measured: int, num_latents: int, max_latents: int) -> Layout:
-    """The layout for 1-factor graphs with ``num_latents``, in a search of up to ``max_latents``."""
+def search_layout(
+    num_measured: int, num_latents: int, max_latents: int, single_parent: bool = True
+) -> Layout:
+    """The layout for graphs with ``num_latents``, in a search of up to ``max_latents``."""
     _check_size(num_latents, 0)
     padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
     padded = min(padded, max(max_latents, _LATENT_COUNTS[0]))
-    return Layout(num_measured, int(padded), num_measured, single_parent=True)
+    return Layout(num_measured, int(padded), num_measured, single_parent)
 
 
 def resized(adjacency: np.ndarray, num_nodes: int) -> np.ndarray:

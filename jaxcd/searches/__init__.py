@@ -8,8 +8,19 @@ from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import MAX_LATENTS
 from jaxcd.errors import DataError, check_choice, listing
+from jaxcd.knowledge import Knowledge
 from jaxcd.results import SearchResult
-from jaxcd.searches import enumeration, exact, exhaustive, greedy, observed, partitions
+from jaxcd.searches import (
+    enumeration,
+    exact,
+    exhaustive,
+    greedy,
+    hierarchical,
+    observed,
+    partitions,
+)
+from jaxcd.searches.contest import Rules
+from jaxcd.searches.hierarchical.board import Board
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.ranking import Ranking
 
@@ -32,6 +43,7 @@ def search(
     max_latents: int | None = None,
     min_children: int = 3,
     top: int = 10,
+    knowledge: Knowledge | None = None,
     time_limit: float | None = None,
     seed: int = 0,
     criterion: str = "bic",
@@ -54,8 +66,8 @@ def search(
     >>> round(result.bic, 3), result.exact, result.graph.children("L2")[:3]
     (7590.637, True, ('x4', 'x5', 'x6'))
     """
-    check_choice("model", model, ("one_factor", "observed"))
-    latent = model == "one_factor"
+    check_choice("model", model, ("one_factor", "hierarchical", "observed"))
+    latent, knowledge = model != "observed", knowledge or Knowledge()
     check_choice("method", method, ("auto", "exact", "greedy") + ("exhaustive",) * latent)
     by_dimension = latent and method in ("auto", "exhaustive")
     check_choice("criterion", criterion, ("bic",) + ("dimension",) * by_dimension)
@@ -75,15 +87,23 @@ def search(
             raise DataError(
                 f"There are {size} columns, and a search takes {MAX_VARIABLES} at most."
             )
-        if latent:
-            most = _most_latents(problem, max_latents, min_children)
+        contest: Ranking | Board
+        if model == "one_factor":
+            most = _most_latents(problem, max_latents, min_children, min_children, "a latent")
             class_size = enumeration.class_size(size, most, min_children)
             small = class_size is not None and class_size <= _SMALL_CLASS
             if method == "auto" and (small or criterion == "dimension"):
                 method = "exhaustive"
-            ranking = Ranking(problem, monitor, most, min_children, top, criterion)
-            _one_factor(ranking, method, seed, time_limit is not None)
-            (fit, alternatives), count = ranking.finish(), ranking.num_fitted
+            contest = Ranking(
+                problem, monitor, Rules(most, min_children, top, criterion, knowledge)
+            )
+            _one_factor(contest, method, seed, time_limit is not None)
+            (fit, alternatives), count = contest.finish(), contest.num_fitted
+        elif latent:
+            most = _most_latents(problem, max_latents, 2, 4, "a hierarchy")
+            contest = Board(problem, monitor, Rules(most, min_children, top, criterion, knowledge))
+            class_size = hierarchical.run(contest, method, seed)
+            (fit, alternatives), count = contest.finish(), contest.num_fitted
         else:
             dags = _observed(problem, monitor, method, seed)
             (fit, alternatives), count, most, class_size = dags.finish(top), len(dags.seen), 0, None
@@ -134,13 +154,13 @@ def _observed(problem: Problem, monitor: Monitor, method: str, seed: int) -> obs
     return dags
 
 
-def _most_latents(problem: Problem, max_latents: int | None, min_children: int) -> int:
-    if problem.num_measured < min_children:
+def _most_latents(problem: Problem, limit: int | None, each: int, least: int, what: str) -> int:
+    if problem.num_measured < least:
         raise DataError(
-            f"Too few columns: a latent needs {min_children} (min_children), and there are only "
+            f"Too few columns: {what} needs {least} (see min_children), and there are only "
             f"{listing(problem.covariance.names)}."
         )
-    return min(problem.num_measured // min_children, max_latents or MAX_LATENTS, MAX_LATENTS)
+    return min(problem.num_measured // each, limit or MAX_LATENTS, MAX_LATENTS)
 
 
 def _check_count(name: str, value: object, least: int) -> None:

@@ -45,7 +45,7 @@ def run(ranking: Ranking) -> None:
     """Fit or exclude every structure. ``ranking`` must already hold an answer to beat."""
     with suppress(TooMany):
         waiting = partitions.survivors(ranking)
-        length = 256
+        waiting, length = waiting.take(ranking.allows(waiting.labels)), 256
         while len((waiting := waiting.take(waiting.bound < ranking.allowance)).bound):
             ranking.monitor.prove(ranking.floor + waiting.bound[0])
             ranking.monitor.stage = f"proving, {len(waiting.bound):,} partitions to go"

@@ -46,5 +46,7 @@ def run(ranking: Ranking) -> None:
     length = 2 * driver.num_workers() * restarts.job_length(ranking.layout(ranking.max_latents))
     for block in blocks(*shape, length):
         ranking.monitor.stage = f"{left:,} candidates to go"
-        left -= len(ranking.enter(block).bic)
+        left -= len(block.labels)
+        if (fair := ranking.allows(block.labels)).any():
+            ranking.enter(block.take(fair))
     ranking.close_gap()

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.linalg.lapack import dposv
+
+from jaxcd.bitsets import members
 
 _TIE = 1e-7
 _MOST_REMEMBERED = 1_000_000
@@ -74,22 +76,6 @@ class Families:
         ranked = change.argsort()[: np.count_nonzero(change < -_TIE)]
         self._known[node, parents] = entry = score, [1 << other for other in ranked.tolist()]
         return entry
-
-
-def members(bits: int) -> Iterator[int]:
-    """The variables in a set."""
-    while bits:
-        low = bits & -bits
-        yield low.bit_length() - 1
-        bits ^= low
-
-
-def as_matrix(parents: tuple[int, ...]) -> Bool[np.ndarray, "nodes nodes"]:
-    """The adjacency matrix."""
-    adjacency = np.zeros((len(parents),) * 2, bool)
-    for node, bits in enumerate(parents):
-        adjacency[list(members(bits)), node] = True
-    return adjacency
 
 
 def search(families: Families, generator: np.random.Generator, restarts: int) -> Iterator[Ordered]:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy.cluster.hierarchy import linkage
-from scipy.spatial.distance import squareform
 
 from jaxcd.engine.restarts import Effort
 from jaxcd.engine.routes import resized
+from jaxcd.searches import clusterings
 from jaxcd.searches.moves import Candidate, Neighbourhood, proposed_dags
 from jaxcd.searches.ranking import Fitted, Ranking
 from jaxcd.searches.structures import Moments, Structures, saturated
@@ -24,8 +23,12 @@ def run(ranking: Ranking, seed: int) -> None:
     """Climb from the best few clusterings of the variables."""
     ranking.monitor.stage = "local search"
     climber = _Climber(ranking, np.random.default_rng(seed))
-    partitions = np.array(list(dict.fromkeys(map(tuple, _clusterings(ranking)))), np.int8)
-    trees = [_tree(ranking.problem.correlation, labels) for labels in partitions]
+    sample, most = ranking.problem.correlation, ranking.layout(1).num_latents
+    partitions = clusterings.starts(
+        sample, ranking.min_children, min(most, ranking.max_latents), ranking.grouping
+    )
+    ranking.require_answer(len(partitions) > 0)
+    trees = [clusterings.tree(sample, labels) for labels in partitions]
     size = int(partitions.max()) + 1
     dags = np.concatenate([resized(tree[None], size) for tree in trees])
     starts = ranking.enter(Structures(partitions, dags), _FROM_SCRATCH)
@@ -93,49 +96,3 @@ def _guess(near: Neighbourhood, candidate: Candidate, size: int) -> tuple[Struct
         Structures(labels[None].astype(np.int8), dag[None]).padded(size),
         Moments(loadings[None], noise[None], correlation[None]).padded(size),
     )
-
-
-def _clusterings(ranking: Ranking) -> Iterator[np.ndarray]:
-    """Partitions of many sizes, from two hierarchical clusterings.
-
-    Variables under one latent are strongly correlated, and have proportional correlations
-    with all the others.
-    """
-    sample = ranking.problem.correlation
-    size = len(sample)
-    yield np.zeros(size, int)
-    # Neither view changes when a variable is reversed.
-    others = sample - np.eye(size)
-    length = (others**2).sum(1)[:, None] - others**2 + 1e-12
-    profile = np.abs(others @ others) / np.sqrt(length * length.T)
-    strength = np.sqrt(np.abs(others).max(1) + 1e-12)
-    most = ranking.layout(1).num_latents
-    for similarity in (profile, np.abs(others) / np.outer(strength, strength)):
-        distance = np.sqrt(np.maximum(1 - similarity, 0))
-        groups = {item: [item] for item in range(size)}
-        by_count = {}
-        merges = linkage(squareform(distance, checks=False), "average")[:, :2].astype(int)
-        for step, (first, second) in enumerate(merges):
-            groups[size + step] = groups.pop(first) + groups.pop(second)
-            cores = [group for group in groups.values() if len(group) >= ranking.min_children]
-            if 1 < len(cores) <= min(most, ranking.max_latents):
-                by_count[len(cores)] = cores
-        for cores in by_count.values():
-            labels = np.array([distance[:, core].mean(1) for core in cores]).argmin(0)
-            for label, core in enumerate(cores):
-                labels[core] = label
-            yield labels
-
-
-def _tree(sample: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The spanning tree of the strongest links between clusters."""
-    member = np.eye(labels.max() + 1)[labels]
-    mass = member.T @ (sample - np.eye(len(sample))) ** 2 @ member + 1e-12
-    closeness = mass / np.sqrt(np.outer(np.diag(mass), np.diag(mass)))
-    tree, inside = np.zeros(mass.shape, bool), np.arange(len(mass)) == 0
-    while not inside.all():
-        edge = np.unravel_index(
-            np.where(np.outer(inside, ~inside), closeness, -1).argmax(), mass.shape
-        )
-        tree[edge] = inside[edge[1]] = True
-    return tree

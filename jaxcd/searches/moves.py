@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxcd.bitsets import as_matrix, from_matrix, is_acyclic
 from jaxcd.searches import families
 from jaxcd.searches.ranking import Fitted, Ranking
 
@@ -33,11 +34,6 @@ def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "nodes nodes"]:
     return reach > 0
 
 
-def is_acyclic(dag: np.ndarray) -> bool:
-    """Whether no path returns to its start."""
-    return not ancestry(dag).diagonal().any()
-
-
 def proposed_dags(
     correlation: np.ndarray, ranking: Ranking, generator: np.random.Generator
 ) -> Iterator[Bool[np.ndarray, "latents latents"]]:
@@ -51,7 +47,7 @@ def proposed_dags(
         scores = families.Families(shrunk, problem.num_samples, factor * problem.log_samples)
         best = min(families.search(scores, generator, 1 + size // 3))
         ranking.monitor.charge(scores.work)
-        yield families.as_matrix(best.parents)
+        yield as_matrix(best.parents)
 
 
 class Neighbourhood:
@@ -96,14 +92,14 @@ class Neighbourhood:
         self._misfit = (echo - precision) / np.outer(scale, scale)
 
     def __iter__(self) -> Iterator[Candidate]:
-        least = self._ranking.min_children
+        least, allows = self._ranking.min_children, self._ranking.allows
         for kind in (self._moves, self._swaps, self._splits, self._merges, self._dissolutions):
             valid = (
                 c for c in kind() if np.bincount(c.labels, minlength=len(c.dag)).min() >= least
             )
-            yield from islice(valid, self._width)
+            yield from islice((c for c in valid if allows(c.labels[None])[0]), self._width)
         for changes in (self._toggles, self._reversals, self._reroutes, self._exchanges):
-            dags = islice(filter(is_acyclic, changes()), 2 * self._width)
+            dags = islice((d for d in changes() if is_acyclic(from_matrix(d))), 2 * self._width)
             yield from (Candidate(self.labels, dag, self._same) for dag in dags)
 
     def _gains(self) -> Float[np.ndarray, "measured latents"]:
@@ -113,6 +109,9 @@ class Neighbourhood:
     def _relabelled(self, items: object, latents: object) -> Candidate:
         labels = self.labels.copy()
         labels[items] = latents
+        # A set that stays together follows the member that moves.
+        for group in map(list, self._ranking.grouping.together):
+            labels[group] = labels[group][(labels[group] != self.labels[group]).argmax()]
         return Candidate(labels, self.dag, self._same)
 
     def _moves(self) -> Iterator[Candidate]:

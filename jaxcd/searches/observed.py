@@ -5,6 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
+from jaxcd.bitsets import as_matrix, is_acyclic, members
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
@@ -14,7 +15,6 @@ from jaxcd.results import Alternative, FitResult
 from jaxcd.searches import families
 from jaxcd.searches.enumeration import class_keys, distinct_rows
 from jaxcd.searches.monitor import Monitor
-from jaxcd.searches.moves import is_acyclic
 
 #: Dynamic programming holds a table of 2**(m - 1) scores for each of m variables.
 MAX_EXACT = 25
@@ -97,13 +97,11 @@ class Search:
 
         parents, left = [0] * size, 2**size - 1
         while left:
-            sink = min(
-                families.members(left), key=lambda node: as_sink(node, np.array(left)).item()
-            )
+            sink = min(members(left), key=lambda node: as_sink(node, np.array(left)).item())
             chosen = left = left ^ (1 << sink)
             # Drop every member without which the least score stays the same.
             least = within[sink][_without(left, sink)]
-            for other in families.members(left):
+            for other in members(left):
                 if within[sink][_without(chosen ^ (1 << other), sink)] == least:
                     chosen ^= 1 << other
             parents[sink] = chosen
@@ -118,11 +116,11 @@ class Search:
         for flat in np.argsort(changes, axis=None)[: min(4 * top, changes.size - len(changes))]:
             node, other = divmod(int(flat), len(winner))
             rival = (*winner[:node], winner[node] ^ (1 << other), *winner[node + 1 :])
-            if is_acyclic(families.as_matrix(rival)):
+            if is_acyclic(rival):
                 self.seen.setdefault(rival, self.seen[winner] + changes[node, other])
 
         ranked = sorted(self.seen, key=self.seen.__getitem__)[: 20 * (top + 1)]
-        dags = np.array(list(map(families.as_matrix, ranked)))
+        dags = np.array(list(map(as_matrix, ranked)))
         first, *others = distinct_rows(class_keys(dags))[: top + 1]
         result = fit(self._original.covariance, self._graph(dags[first]))
         lags = [self.seen[ranked[index]] - self.seen[ranked[first]] for index in others]

@@ -17,7 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxcd.bitsets import as_set
 from jaxcd.engine import driver
+from jaxcd.knowledge import Grouping
 from jaxcd.searches import cluster_costs
 from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.ranking import Ranking
@@ -148,10 +150,11 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
         )
         if members.shape[1] >= least:
             cluster = (1 << items[owner[:, None], members]).sum(1)
+            fair = _respects(ranking.grouping, cluster)
             for fit, edges in ((linked, 1), (np.maximum(apart, linked), -(members.shape[1] == 2))):
                 cost = fit + edges * problem.log_samples
                 unplaced = _credit(ranking, count - members.shape[1])
-                ok = spent[owner] + cost - unplaced < ranking.allowance
+                ok = fair & (spent[owner] + cost - unplaced < ranking.allowance)
                 yield _Steps(
                     states[owner[ok]], cluster[ok], cost[ok], np.full(ok.sum(), edges, np.int8)
                 )
@@ -159,6 +162,16 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
         second = first + 1 + offset
         members = np.column_stack([members[first], members[second, -1]])
         owner, family, inherited = owner[first], first, np.maximum(linked[first], linked[second])
+
+
+def _respects(grouping: Grouping, clusters: np.ndarray) -> np.ndarray:
+    """Whether each cluster splits no set that stays together, and holds no pair kept apart."""
+    fair = np.ones(len(clusters), bool)
+    for items in map(as_set, grouping.together):
+        fair &= np.isin(clusters & items, (0, items))
+    for pair in map(as_set, grouping.apart):
+        fair &= clusters & pair != pair
+    return fair
 
 
 def _short_paths(ranking: Ranking, layers: list[_Steps]) -> Iterator[_Paths]:

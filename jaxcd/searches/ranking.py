@@ -4,24 +4,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from jaxcd import fitting
 from jaxcd.engine import driver, restarts
-from jaxcd.engine.dimensions import as_adjacency, dimensions
-from jaxcd.engine.problem import Problem, score_dim
-from jaxcd.engine.routes import one_factor_layout
-from jaxcd.errors import DataError
-from jaxcd.graph import Graph
+from jaxcd.engine.dimensions import dimensions
+from jaxcd.engine.problem import Problem
+from jaxcd.engine.routes import search_layout
 from jaxcd.results import Alternative, FitResult
+from jaxcd.searches.contest import Contest, Rules
 from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.structures import Moments, Structures, reordered, to_moments, to_position
 from jaxcd_kernels.layout import Layout
-
-# In nominal seconds: the work between two looks at the clock, and that of the final refits.
-_SLICE = 2.0
-_FINAL_WORK = 2.0
 
 
 class Fitted(NamedTuple):
@@ -47,30 +41,14 @@ class Fitted(NamedTuple):
         )
 
 
-class Ranking:
-    """The best equivalence classes seen so far. Every 1-factor search fits through one.
+class Ranking(Contest):
+    """The best equivalence classes seen so far. Every 1-factor search fits through one."""
 
-    It holds the variables in an order that the data decide, the most predictable first, so
-    that the order of the user's columns cannot change the search.
-    """
-
-    def __init__(
-        self,
-        original: Problem,
-        monitor: Monitor,
-        max_latents: int,
-        min_children: int,
-        top: int,
-        criterion: str,
-    ) -> None:
-        self._original, self._top, self._criterion = original, top, criterion
-        self.problem, self._order = original.sorted()
-        self.monitor, self.max_latents, self.min_children = monitor, max_latents, min_children
-        self.num_fitted = 0
-        self._complete = True
+    def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
+        super().__init__(original, monitor, rules)
         self._leaders: list[Fitted] = []
         # Each latent adds to the dimension only by its edges, but an isolated pair takes one off.
-        pairs = min(max_latents, original.num_measured // 2) * (min_children == 2)
+        pairs = min(self.max_latents, original.num_measured // 2) * (self.min_children == 2)
         #: The BIC of a perfect fit without latent edges. Bounds are measured from it.
         self.floor = float(original.bic(np.zeros(()), np.array(2 * original.num_measured)))
         monitor.prove(self.floor - pairs * original.log_samples)
@@ -84,7 +62,7 @@ class Ranking:
         """One layout serves up to a generous guess at the latents, since each must compile."""
         measured = self.problem.num_measured
         usual = self.max_latents if self.max_latents <= 8 else max(8, math.ceil(measured / 4.2))
-        return one_factor_layout(
+        return search_layout(
             measured, max(num_latents, min(usual, self.max_latents)), self.max_latents
         )
 
@@ -103,58 +81,35 @@ class Ranking:
         """Fit candidates, within the budget, and keep the best."""
         return self._in_slices(structures, effort, guess, enter=True)
 
-    def close_gap(self) -> None:
-        """Record that every structure has been fitted or excluded, unless a fit failed."""
-        if self._complete:
-            self.monitor.prove(math.inf)
+    def allows(self, labels: Int[np.ndarray, "batch measured"]) -> Bool[np.ndarray, " batch"]:
+        """Whether each partition respects the user's knowledge."""
+        if not self.grouping:
+            return np.ones(len(labels), bool)
+        return self.grouping.breaches(labels[:, :, None] == np.arange(self.max_latents)) == 0
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
         """Refit the leaders from more starts: the winner's fit, and the runners-up."""
-        if not self._leaders:
-            raise DataError(
-                "No 1-factor structure reproduces this covariance exactly. criterion='dimension' "
-                "is for population covariances; use the default, 'bic', for a sample."
-            )
-        leaders, back = self._leaders[0], np.argsort(self._order)
+        self.require_answer(bool(self._leaders))
+        leaders, back = self._leaders[0], self.back
         layout = self.layout(int(leaders.structures.labels.max()) + 1)
         (labels, dags), (loadings, noise, correlation) = leaders.padded(layout.num_latents)[:2]
         structures = Structures(labels[:, back], dags)
         guess = Moments(
             loadings[:, back], noise[:, back], reordered(correlation, structures.latent_order())
         )
-        affordable = int(_FINAL_WORK / (len(labels) * _run_cost(layout))) // 2
-        starts = min(affordable, restarts.THOROUGH.first_starts)
-        effort = restarts.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
-        if not starts:
-            effort = effort._replace(precision=1e-5, final_steps=600)
-        final, optima = self._fit(self._original, layout, structures.canonical(), effort, guess)
-
-        winner, *others = np.argsort(final.value, kind="stable")[: self._top + 1]
-        parents = final.structures.parents()
-
-        def graph(index: int) -> Graph:
-            size = layout.num_measured + int(labels[index].max()) + 1
-            adjacency = as_adjacency(parents[[index]])[0, :size, :size]
-            return Graph.from_adjacency(adjacency, self._original.covariance.names)
-
-        optimum = restarts.Optima(*(part[[winner]] for part in optima))
-        fit = fitting.describe(self._original, graph(winner), layout, parents[[winner]], optimum)
-        return fit, tuple(
-            Alternative(graph(i), float(final.bic[i]), float(final.bic[i] - final.bic[winner]))
-            for i in others
-        )
+        effort = self.final_effort(len(labels) * _run_cost(layout))
+        final, optima = self._fit(self.original, layout, structures.canonical(), effort, guess)
+        order = np.argsort(final.value, kind="stable")
+        return self.result(layout, final.structures.parents(), optima, final.bic, order)
 
     def _in_slices(
         self, structures: Structures, effort: restarts.Effort, guess: Moments | None, enter: bool
     ) -> Fitted:
         layout = self.layout(int(structures.labels.max()) + 1)
         cost = _run_cost(layout) * (effort.first_starts + 0.7 * (guess is not None))
-        length = driver.batch_size(max(8, int(_SLICE / cost)))
         parts = []
-        for low in range(0, len(structures.labels), length):
-            piece = slice(low, low + length)
+        for piece in self.slices(len(structures.labels), cost):
             some = structures.take(piece).padded(layout.num_latents)
-            self.monitor.charge(len(some.labels) * cost, len(some.labels))
             start = None if guess is None else guess.take(piece).padded(layout.num_latents)
             parts.append(self._fit(self.problem, layout, some, effort, start)[0])
             if enter:
@@ -175,24 +130,19 @@ class Ranking:
 
         parents = structures.parents()
         optima = restarts.optimise(problem, layout, parents, effort, start if guess else None)
-        dimension = dimensions(layout, parents)
-        bic = problem.bic(optima.discrepancy, dimension)
-        value = bic if self._criterion == "bic" else score_dim(optima.discrepancy, dimension)
         fitted = Fitted(
             structures,
             to_moments(layout, structures, optima.position),
-            np.where(np.isfinite(bic), value, np.nan),
-            bic,
+            *self.scores(optima.discrepancy, dimensions(layout, parents)),
             optima.discrepancy,
             optima.converged & ~optima.boundary,
         )
         return fitted, optima
 
     def _keep(self, fitted: Fitted) -> None:
-        self.num_fitted += len(fitted.bic)
-        self._complete &= not np.isnan(fitted.value).any()
+        self.count(fitted.value)
         # More than are reported are kept, since the final fits can reorder them.
-        room = self._top + 1 + (self._top + 9) * (self.max_latents <= 8)
+        room = self.top + 1 + (self.top + 9) * (self.max_latents <= 8)
         best = np.argsort(fitted.value, kind="stable")[:room]
         newcomers = fitted.take(best[np.isfinite(fitted.value[best])]).padded(self.max_latents)
         if len(newcomers.bic):

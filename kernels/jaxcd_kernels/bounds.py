@@ -1,6 +1,7 @@
 """Closed-form lower bounds on what a cluster of variables adds to the discrepancy."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -35,3 +36,17 @@ def cluster_bounds(
     excess = matmul(precision, correlation) - eye
     (_, log_root), _ = lax.scan(square, (excess, jnp.zeros_like(independent)), weights)
     return jnp.maximum(independent - jnp.log1p(jnp.exp(log_root)), 0), independent
+
+
+def rank_bounds(
+    cross: Float[Array | np.ndarray, "*batch size size"],
+) -> Float[Array | np.ndarray, "*batch size"]:
+    """The least cost of a set C that r latents separate from the rest R, for r = 0, 1, ...
+
+    It is ``-sum(log(1 - rho**2))`` over all but the r largest canonical correlations, the
+    singular values of ``cross``: the covariance of C with R after whitening each. The entries
+    for r = 1 and r = 0 are what ``cluster_bounds`` gives without a decomposition.
+    """
+    xp = cross.__array_namespace__()
+    squares = xp.linalg.eigvalsh(cross @ cross.swapaxes(-1, -2))
+    return xp.flip(xp.cumsum(-xp.log1p(-xp.clip(squares, 0, 1 - 1e-15)), axis=-1), axis=-1)

@@ -1,0 +1,90 @@
+"""Sets as integers, with bit i for member i, and DAGs as each node's set of parents."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+from jaxtyping import Bool
+
+Parents: TypeAlias = tuple[int, ...]
+
+
+@lru_cache(maxsize=2**16)
+def members(bits: int) -> tuple[int, ...]:
+    """The members of a set, in rising order."""
+    found = []
+    while bits:
+        low = bits & -bits
+        found.append(low.bit_length() - 1)
+        bits ^= low
+    return tuple(found)
+
+
+def as_set(items: Iterable[int]) -> int:
+    """The set of distinct items."""
+    return sum(1 << int(item) for item in items)
+
+
+def union(sets: Sequence[int], chosen: int) -> int:
+    """The union of the sets whose positions are in ``chosen``."""
+    result = 0
+    for index in members(chosen):
+        result |= sets[index]
+    return result
+
+
+def reach(links: Sequence[int], start: int, allowed: int = -1) -> int:
+    """The nodes that one link or more lead to from ``start``, through ``allowed`` nodes."""
+    seen = 0
+    while start := union(links, start) & allowed & ~seen:
+        seen |= start
+    return seen
+
+
+def transposed(parents: Sequence[int]) -> list[int]:
+    """Each node's children."""
+    children = [0] * len(parents)
+    for node, causes in enumerate(parents):
+        for cause in members(causes):
+            children[cause] |= 1 << node
+    return children
+
+
+def is_acyclic(parents: Sequence[int]) -> bool:
+    """Whether no node is its own ancestor."""
+    left = union(parents, (1 << len(parents)) - 1)
+    while left != (still := union(parents, left) & left):
+        left = still
+    return not left
+
+
+def without(parents: Sequence[int], gone: int) -> Parents:
+    """The DAG without some nodes, the later ones moved down."""
+    kept = list(parents)
+    for node in reversed(members(gone)):
+        del kept[node]
+        kept = [bits >> (node + 1) << node | bits & ((1 << node) - 1) for bits in kept]
+    return tuple(kept)
+
+
+def subsets(bits: int) -> Iterator[int]:
+    """Every subset, the whole first and the empty one last."""
+    part = bits
+    while part:
+        yield part
+        part = (part - 1) & bits
+    yield 0
+
+
+def as_matrix(parents: Sequence[int]) -> Bool[np.ndarray, "nodes nodes"]:
+    """The adjacency matrix."""
+    adjacency = np.zeros((len(parents),) * 2, bool)
+    for node, bits in enumerate(parents):
+        adjacency[list(members(bits)), node] = True
+    return adjacency
+
+
+def from_matrix(adjacency: Bool[np.ndarray, "nodes nodes"]) -> Parents:
+    """The inverse of ``as_matrix``."""
+    return tuple(as_set(np.flatnonzero(column)) for column in adjacency.T)

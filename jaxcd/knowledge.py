@@ -1,0 +1,168 @@
+"""What the user knows beforehand, by name, and the masks that the searches read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+from scipy.sparse.csgraph import connected_components
+
+from jaxcd.equivalence import Edge
+from jaxcd.errors import DataError, check_known, listing
+from jaxcd.graph import Graph, as_edge, as_names
+
+
+class EdgeRules(NamedTuple):
+    """Knowledge about a DAG over the columns. Entry ``[i, j]`` is the edge i -> j."""
+
+    required: Bool[np.ndarray, "measured measured"]
+    allowed: Bool[np.ndarray, "measured measured"]
+    #: Whether i must come before j in the causal order, by a tier or by required edges.
+    before: Bool[np.ndarray, "measured measured"]
+
+
+class Grouping(NamedTuple):
+    """Knowledge about which columns share a latent."""
+
+    together: tuple[tuple[int, ...], ...]
+    apart: tuple[tuple[int, int], ...]
+    text: str
+
+    def __bool__(self) -> bool:
+        return bool(self.together or self.apart)
+
+    def breaches(self, loadings: Bool[np.ndarray, "*batch measured latents"]) -> np.ndarray:
+        """How many columns stray from their set's latent, and how many parted pairs share one."""
+        count = np.zeros(loadings.shape[:-2], int)
+        for items in self.together:
+            count += len(items) - loadings[..., items, :].sum(-2).max(-1)
+        for pair in self.apart:
+            count += loadings[..., pair, :].all(-2).any(-1)
+        return count
+
+
+@dataclass(frozen=True, init=False)
+class Knowledge:
+    """Facts that every answer must respect.
+
+    For graphs without latents: ``required`` and ``forbidden`` are ``(cause, effect)`` pairs, and
+    ``tiers`` are lists of variables, earliest first; nothing causes a variable of an earlier
+    tier, even indirectly. For latent structures: each set in ``together`` shares a latent, and no
+    two columns of a set in ``apart`` do. A column that is not mentioned is free.
+
+    >>> Knowledge(tiers=[["age"], ["income", "health"]]).edge_rules(["age", "income"]).allowed
+    Traceback (most recent call last):
+    jaxcd.errors.DataError: Unknown name 'health': the columns are 'age', 'income'. It is ...
+    """
+
+    required: tuple[Edge, ...]
+    forbidden: tuple[Edge, ...]
+    tiers: tuple[tuple[str, ...], ...]
+    together: tuple[tuple[str, ...], ...]
+    apart: tuple[tuple[str, ...], ...]
+
+    def __init__(
+        self,
+        *,
+        required: Iterable[Sequence[Any]] = (),
+        forbidden: Iterable[Sequence[Any]] = (),
+        tiers: Iterable[Iterable[Any]] = (),
+        together: Iterable[Iterable[Any]] = (),
+        apart: Iterable[Iterable[Any]] = (),
+    ) -> None:
+        vars(self).update(
+            required=tuple(map(as_edge, required)),
+            forbidden=tuple(map(as_edge, forbidden)),
+            tiers=tuple(map(_name_set, tiers)),
+            together=tuple(map(_name_set, together)),
+            apart=tuple(map(_name_set, apart)),
+        )
+        for kind in ("together", "apart"):
+            if lone := [names for names in getattr(self, kind) if len(names) < 2]:
+                raise DataError(
+                    f"{kind} holds {listing(lone[0]) or 'an empty set'} alone; give a list of "
+                    f"sets of two names or more, such as {kind}=[['x1', 'x2']]."
+                )
+        self._refuse_contradictions()
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def edge_rules(self, columns: Sequence[str]) -> EdgeRules:
+        """The masks for a search or a posterior over DAGs without latents."""
+        self._refuse(("together", "apart"), "a graph without latents")
+        position = self._positions(columns)
+        required, forbidden, before = np.zeros((3, len(columns), len(columns)), bool)
+        for mask, edges in ((required, self.required), (forbidden, self.forbidden)):
+            for cause, effect in edges:
+                mask[position[cause], position[effect]] = True
+        for early, late in combinations(self.tiers, 2):
+            before[np.ix_([position[n] for n in early], [position[n] for n in late])] = True
+        before |= required
+        for node in range(len(columns) * bool(before.any())):
+            before |= before[:, [node]] & before[node]
+        return EdgeRules(
+            required, ~(forbidden | before.T | np.eye(len(columns), dtype=bool)), before
+        )
+
+    def grouping(self, columns: Sequence[str]) -> Grouping:
+        """The sets for a search of latent structures, where no column causes another."""
+        self._refuse(("required", "tiers"), "a latent structure, in which columns have no effects")
+        position = self._positions(columns)
+        pairs = (pair for names in self.apart for pair in combinations(names, 2))
+        parts = [
+            f"{listing(names)} {kind}"
+            for kind in ("together", "apart")
+            for names in vars(self)[kind]
+        ]
+        return Grouping(
+            tuple(tuple(position[name] for name in names) for names in self._joined()),
+            tuple((position[first], position[second]) for first, second in pairs),
+            " and ".join(parts),
+        )
+
+    def _positions(self, columns: Sequence[str]) -> dict[str, int]:
+        mentioned = dict.fromkeys(chain.from_iterable(chain.from_iterable(vars(self).values())))
+        check_known(mentioned, columns, " It is named in the knowledge.")
+        return {name: index for index, name in enumerate(columns)}
+
+    def _refuse(self, kinds: Sequence[str], model: str) -> None:
+        for kind in kinds:
+            if items := getattr(self, kind):
+                raise DataError(
+                    f"The knowledge has {kind} ({listing(items[0])}), which cannot be expressed "
+                    f"in {model}. Remove it, or choose another model."
+                )
+
+    def _joined(self) -> list[list[str]]:
+        """The sets in ``together``, with those that overlap made one."""
+        names = list(dict.fromkeys(chain.from_iterable(self.together)))
+        member = np.array([[name in group for group in self.together] for name in names], int)
+        count, labels = connected_components(member @ member.T) if names else (0, np.zeros(0))
+        return [[names[i] for i in np.flatnonzero(labels == label)] for label in range(count)]
+
+    def _refuse_contradictions(self) -> None:
+        if both := set(self.required) & set(self.forbidden):
+            raise DataError(
+                "The edge {!r} -> {!r} is both required and forbidden.".format(*min(both))
+            )
+        placed = list(chain.from_iterable(self.tiers))
+        if twice := [name for name in dict.fromkeys(placed) if placed.count(name) > 1]:
+            raise DataError(f"{listing(twice)} is in two tiers. Give each variable one.")
+        tiers = [tier for tier in self.tiers if tier]
+        steps = (edge for pair in zip(tiers, tiers[1:], strict=False) for edge in product(*pair))
+        try:
+            Graph([*self.required, *steps])
+        except DataError as error:
+            raise DataError(
+                f"The required edges and the tiers contradict each other. {error}"
+            ) from None
+        for group, names in product(self._joined(), self.apart):
+            if len(shared := [name for name in names if name in group]) > 1:
+                raise DataError(f"{listing(shared)} are both together and apart.")
+
+
+def _name_set(names: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(as_names(names)))

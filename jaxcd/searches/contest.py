@@ -1,0 +1,120 @@
+"""What the searches for latent structures share: the variables' order, scores and the answer."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxcd import fitting
+from jaxcd.engine import driver, restarts
+from jaxcd.engine.dimensions import as_adjacency
+from jaxcd.engine.problem import Problem, score_dim
+from jaxcd.errors import DataError
+from jaxcd.graph import Graph
+from jaxcd.knowledge import Knowledge
+from jaxcd.results import Alternative, FitResult
+from jaxcd.searches.monitor import Monitor
+from jaxcd_kernels.layout import Layout
+
+# In nominal seconds: the work between two looks at the clock, and that of the final refits.
+_SLICE = 2.0
+_FINAL_WORK = 2.0
+
+
+class Rules(NamedTuple):
+    """The options of a search that decide which structure wins."""
+
+    max_latents: int
+    min_children: int = 3
+    top: int = 10
+    criterion: str = "bic"
+    knowledge: Knowledge = Knowledge()
+
+
+class Contest:
+    """A search's problem and rules.
+
+    It holds the variables in an order that the data decide, the most predictable first, so
+    that the order of the user's columns cannot change the search.
+    """
+
+    def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
+        self.original, self.monitor = original, monitor
+        self.max_latents, self.min_children, self.top, self._criterion, knowledge = rules
+        self.problem, order = original.sorted()
+        #: The position of each of the user's columns among the sorted ones.
+        self.back = np.argsort(order)
+        self.grouping = knowledge.grouping(self.problem.covariance.names)
+        self.num_fitted = 0
+        self._complete = True
+
+    def slices(self, count: int, cost: float) -> Iterator[slice]:
+        """Cut a batch of fits, at a nominal cost each, into pieces that the budget allows."""
+        length = driver.batch_size(max(8, int(_SLICE / cost)))
+        for low in range(0, count, length):
+            self.monitor.charge(min(length, count - low) * cost, min(length, count - low))
+            yield slice(low, low + length)
+
+    def scores(
+        self, discrepancy: np.ndarray, dimension: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The criterion's value, which is NaN for a failed fit, and the BIC."""
+        bic = self.problem.bic(discrepancy, dimension)
+        value = bic if self._criterion == "bic" else score_dim(discrepancy, dimension)
+        return np.where(np.isfinite(bic), value, np.nan), bic
+
+    def count(self, values: Float[np.ndarray, " batch"]) -> None:
+        """Record that candidates were fitted."""
+        self.num_fitted += len(values)
+        self._complete &= not np.isnan(values).any()
+
+    def close_gap(self) -> None:
+        """Record that every structure has been fitted or excluded, unless a fit failed."""
+        if self._complete:
+            self.monitor.prove(math.inf)
+
+    def require_answer(self, found: bool) -> None:
+        """Raise unless the search found a structure."""
+        if not found and self._criterion == "dimension":
+            raise DataError(
+                "No structure of the class reproduces this covariance exactly. "
+                "criterion='dimension' is for population covariances; use the default, 'bic', "
+                "for a sample."
+            )
+        if not found:
+            raise DataError(
+                f"No structure was found with at most {self.max_latents} latents that keeps "
+                f"{self.grouping.text}. Relax the knowledge, or allow more or smaller factors."
+            )
+
+    @staticmethod
+    def final_effort(cost: float) -> restarts.Effort:
+        """The refit of the leaders, when one start of each has this nominal cost."""
+        starts = min(int(_FINAL_WORK / cost) // 2, restarts.THOROUGH.first_starts)
+        effort = restarts.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
+        return effort if starts else effort._replace(precision=1e-5, final_steps=600)
+
+    def result(
+        self,
+        layout: Layout,
+        parents: Bool[np.ndarray, "batch nodes latents"],
+        optima: restarts.Optima,
+        bic: Float[np.ndarray, " batch"],
+        order: Int[np.ndarray, " batch"],
+    ) -> tuple[FitResult, tuple[Alternative, ...]]:
+        """The winner's fit and the runners-up, from fits in the user's order of columns."""
+
+        def graph(index: int) -> Graph:
+            size = layout.num_measured + int(parents[index].any(0).sum())
+            adjacency = as_adjacency(parents[[index]])[0, :size, :size]
+            return Graph.from_adjacency(adjacency, self.original.covariance.names)
+
+        winner, *others = order[: self.top + 1]
+        optimum = restarts.Optima(*(part[[winner]] for part in optima))
+        fit = fitting.describe(self.original, graph(winner), layout, parents[[winner]], optimum)
+        return fit, tuple(
+            Alternative(graph(i), float(bic[i]), max(float(bic[i] - bic[winner]), 0.0))
+            for i in others
+        )

@@ -1,0 +1,145 @@
+"""Fit hierarchical candidates, and remember the best of them."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxcd.bitsets import Parents, as_matrix, from_matrix
+from jaxcd.engine import restarts
+from jaxcd.engine.dimensions import as_adjacency, dimensions
+from jaxcd.engine.problem import Problem
+from jaxcd.engine.routes import as_parents, resized, search_layout
+from jaxcd.hierarchy import Hierarchy
+from jaxcd.results import Alternative, FitResult
+from jaxcd.searches.contest import Contest, Rules
+from jaxcd.searches.hierarchical.templates import signature
+from jaxcd.searches.monitor import Monitor
+from jaxcd_kernels.layout import Layout
+
+# Two scores this close are a tie, which the graph with fewer latents, then edges, wins.
+_TIE = 2e-3
+
+
+class Fitted(NamedTuple):
+    """The fits of a batch. ``value`` is the criterion's, and NaN if the fit failed."""
+
+    value: Float[np.ndarray, " batch"]
+    bic: Float[np.ndarray, " batch"]
+    position: Float[np.ndarray, "batch size"]
+
+
+class _Entry(NamedTuple):
+    value: float
+    bic: float
+    parents: Parents
+    position: np.ndarray
+
+
+class Board(Contest):
+    """The best equivalence classes seen so far. Every hierarchical search fits through one."""
+
+    def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
+        super().__init__(original, monitor, rules)
+        self._leaders: dict[Hashable, _Entry] = {}
+
+    def layout(self, num_latents: int) -> Layout:
+        """One layout serves most candidates, since each must compile."""
+        usual = max(num_latents, min(self.max_latents, 8))
+        return search_layout(self.problem.num_measured, usual, self.max_latents, False)
+
+    def stacked(self, graphs: Sequence[Parents]) -> Bool[np.ndarray, "batch nodes latents"]:
+        """Each node's parents among the latents of a layout that holds all the graphs."""
+        layout = self.layout(max(map(len, graphs)) - self.problem.num_measured)
+        padded = [resized(as_matrix(graph)[None], layout.num_nodes) for graph in graphs]
+        return as_parents(layout, np.concatenate(padded))
+
+    def fit(
+        self, parents: np.ndarray, effort: restarts.Effort, dimension: np.ndarray | None = None
+    ) -> Fitted:
+        """Fit graphs, within the budget, without entering them."""
+        layout = self.layout(parents.shape[2])
+        parts = [
+            restarts.optimise(self.problem, layout, parents[piece], effort)
+            for piece in self.slices(len(parents), _run_cost(layout) * effort.first_starts)
+        ]
+        discrepancy, _, _, position = map(np.concatenate, zip(*parts, strict=True))
+        if dimension is None:
+            dimension = dimensions(layout, parents)
+        return Fitted(*self.scores(discrepancy, dimension), position)
+
+    def keep(self, parents: np.ndarray, fitted: Fitted) -> None:
+        """Enter fitted members of the class."""
+        self.count(fitted.value)
+        size, room = self.problem.num_measured, 2 * self.top + 10
+        for index in np.argsort(fitted.value, kind="stable")[:room]:
+            if np.isfinite(fitted.value[index]):
+                graph = from_matrix(as_adjacency(parents[[index]])[0])
+                graph = graph[: max(graph).bit_length()]
+                entry = _Entry(
+                    fitted.value[index], fitted.bic[index], graph, fitted.position[index]
+                )
+                key = signature(Hierarchy(graph, size))
+                if key not in self._leaders or entry.value < self._leaders[key].value:
+                    self._leaders[key] = entry
+        self._leaders = dict(sorted(self._leaders.items(), key=lambda item: item[1].value)[:room])
+        self.monitor.best = self.leader.bic if self._leaders else math.inf
+
+    @property
+    def leader(self) -> _Entry:
+        """The best entry so far."""
+        return next(iter(self._leaders.values()))
+
+    def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
+        """Refit the leaders from more starts: the winner's fit, and the runners-up."""
+        self.require_answer(bool(self._leaders))
+        entries, size = list(self._leaders.values()), self.problem.num_measured
+        parents = self.stacked([entry.parents for entry in entries])
+        layout = self.layout(parents.shape[2])
+        guess = np.array([_moved(entry.position, layout) for entry in entries])
+        effort = self.final_effort(len(entries) * _run_cost(layout))
+        optima = restarts.optimise(self.problem, layout, parents, effort, guess.__getitem__)
+
+        # Back to the user's order of columns, with the latents in the order of their children.
+        core, loadings, noise = np.split(
+            optima.position, [layout.num_core**2, layout.size - size], axis=1
+        )
+        loadings = loadings.reshape(len(entries), size, -1)[:, self.back]
+        position = np.hstack([core, loadings.reshape(len(entries), -1), noise[:, self.back]])
+        parents[:, :size] = parents[:, self.back]
+        for graph, vector in zip(parents, position, strict=True):
+            _renumber(graph, vector)
+        value, bic = self.scores(optima.discrepancy, dimensions(layout, parents))
+        tied = np.where(value < np.nanmin(value) + _TIE, -np.inf, value)
+        order = np.lexsort((parents.sum((1, 2)), parents.any(1).sum(1), tied))
+        return self.result(layout, parents, optima._replace(position=position), bic, order)
+
+
+def _moved(position: np.ndarray, layout: Layout) -> np.ndarray:
+    """The same parameters in a layout with another number of unused latents."""
+    size, wide = layout.num_measured, layout.num_latents
+    old = (math.isqrt(size**2 + 4 * (len(position) - size)) - size) // 2
+    kept = min(old, wide)
+    rows = np.vstack([np.eye(wide), np.zeros((size, wide))])
+    former = position[:-size].reshape(-1, old)
+    rows[:kept, :kept], rows[wide:, :kept] = former[:kept, :kept], former[old:, :kept]
+    return np.concatenate([rows.ravel(), position[-size:]])
+
+
+def _renumber(parents: np.ndarray, position: np.ndarray) -> None:
+    """Number one graph's latents by their first measured children, in place."""
+    wide = parents.shape[1]
+    size = len(parents) - wide
+    first = np.where(parents[:size].any(0), parents[:size].argmax(0), size + ~parents.any(0))
+    order = np.argsort(first, kind="stable")
+    rows = position[:-size].reshape(-1, wide)
+    parents[size:], rows[:wide] = parents[size:][order], rows[:wide][order]
+    parents[:], rows[:] = parents[:, order], rows[:, order]
+
+
+def _run_cost(layout: Layout) -> float:
+    """The nominal seconds of one run of the optimiser."""
+    measured, latents = layout.num_measured, layout.num_latents
+    return 5e-5 + 8e-7 * measured * latents**2 + 1e-7 * measured**2 * latents

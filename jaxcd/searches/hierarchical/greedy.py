@@ -1,0 +1,138 @@
+"""Local search for a hierarchy.
+
+Few neighbours of a graph are in the class, so a climb starts free of its conditions, and then
+pays more and more for each one that it breaks. Only members of the class are entered.
+"""
+
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcd.bitsets import Parents, as_matrix
+from jaxcd.engine import driver
+from jaxcd.engine.restarts import Effort
+from jaxcd.hierarchy import Hierarchy
+from jaxcd.searches import clusterings
+from jaxcd.searches.hierarchical import moves
+from jaxcd.searches.hierarchical.board import Board
+from jaxcd.searches.hierarchical.templates import signature
+from jaxcd_kernels.layout import path_model
+
+_EFFORT = Effort(2, 0, 2, 5e-3, 0)
+_GAIN = 0.01
+_WIDTH = 6
+_PATIENCE = 3
+# The price of a broken condition in each stage of a climb, in units of log n.
+_FINES = (0.0, 2.0, 10.0, 1e9)
+# A breach of the user's knowledge is never worth its gain in fit.
+_KNOWLEDGE_FINE = 1e12
+
+
+class _Point(NamedTuple):
+    parents: Parents
+    bic: float
+    faults: int
+    breaches: int
+
+    def merit(self, fine: float) -> float:
+        return self.bic + fine * self.faults + _KNOWLEDGE_FINE * self.breaches
+
+
+def run(board: Board, seed: int, num_starts: int) -> None:
+    """Climb from the best few clusterings of the variables."""
+    board.monitor.stage = "local search"
+    climber = _Climber(board, np.random.default_rng(seed))
+    sample = board.problem.correlation
+    most = board.layout(1).num_latents
+    starts = climber.visit(
+        moves.from_clusters(labels, clusterings.tree(sample, labels))
+        for labels in clusterings.starts(sample, 2, min(most, board.max_latents), board.grouping)
+    )
+    for start in sorted(starts, key=lambda point: point.merit(0))[:num_starts]:
+        for fine in _FINES:
+            start = climber.climb(start, fine * board.problem.log_samples)
+            if not start.faults:
+                break
+    if board.monitor.best < np.inf:
+        climber.climb(climber.visit([board.leader.parents])[0], _FINES[-1])
+
+
+class _Climber:
+    def __init__(self, board: Board, generator: np.random.Generator) -> None:
+        self._board, self._generator = board, generator
+        self._size = board.problem.num_measured
+        self._scores: dict[Hashable, float] = {}
+        self._entered: set[Hashable] = set()
+
+    def climb(self, current: _Point, fine: float) -> _Point:
+        """Take the best neighbour until several ever wider rounds bring none that is better."""
+        idle = 0
+        while idle < _PATIENCE:
+            parents = moves.equivalent(current.parents, self._size, self._generator)
+            near = moves.Neighbourhood(self._board.problem, parents, self._expected(parents))
+            width, graphs = _WIDTH * 2**idle, [parents]
+            for stream in near.kinds():
+                allowed = (graph for graph in stream if self._allowed(graph))
+                if fine or current.breaches or self._board.grouping:
+                    pool = list(islice(allowed, 4 * width))
+                    self._board.monitor.charge(len(pool) * 1e-5 * len(parents))
+                    graphs += sorted(pool, key=lambda g: self._rank(g, current))[:width]
+                else:
+                    graphs += islice(allowed, width)
+            best = min(self.visit(graphs), key=lambda point: point.merit(fine))
+            if best.merit(fine) < current.merit(fine) - _GAIN:
+                current, idle = best, 0
+            else:
+                idle += 1
+        return current
+
+    def visit(self, graphs: Iterable[Parents]) -> list[_Point]:
+        """Score the graphs, and enter those of the class. Each is fitted once."""
+        found = [self._normalised(graph) for graph in dict.fromkeys(graphs)]
+        self._board.monitor.charge(sum(len(one.parents) for one in found) * 4e-5)
+        keys = [signature(hierarchy) for hierarchy in found]
+        points = [_Point(one.parents, np.nan, *self._faults(one)) for one in found]
+        fresh: dict[Hashable, _Point] = {}
+        for key, point in zip(keys, points, strict=True):
+            member = not (point.faults or point.breaches)
+            if key not in self._scores or (member and key not in self._entered):
+                fresh[key] = min(fresh.get(key, point), point, key=lambda other: other.faults)
+        if fresh:
+            parents = self._board.stacked([point.parents for point in fresh.values()])
+            fitted = self._board.fit(parents, _EFFORT)
+            self._scores.update(zip(fresh, fitted.bic, strict=True))
+            member = np.array([not (point.faults or point.breaches) for point in fresh.values()])
+            self._entered.update(key for key, inside in zip(fresh, member, strict=True) if inside)
+            self._board.keep(parents[member], type(fitted)(*(part[member] for part in fitted)))
+        return [p._replace(bic=self._scores[key]) for key, p in zip(keys, points, strict=True)]
+
+    def _allowed(self, graph: Parents) -> bool:
+        small = len(graph) - self._size <= self._board.max_latents
+        return small and not any(Hierarchy(graph, self._size).triangles())
+
+    def _rank(self, graph: Parents, current: _Point) -> tuple[int, bool]:
+        faults, breaches = self._faults(Hierarchy(graph, self._size))
+        return breaches, faults > max(current.faults - 1, 0)
+
+    def _normalised(self, graph: Parents) -> Hierarchy:
+        return Hierarchy(graph, self._size).minimal()
+
+    def _faults(self, hierarchy: Hierarchy) -> tuple[int, int]:
+        """The conditions of the class that a graph breaks, and its breaches of the knowledge."""
+        faults = len(list(hierarchy.violations())) + (hierarchy.skeleton() is not hierarchy)
+        if not self._board.grouping:
+            return faults, 0
+        loadings = as_matrix(hierarchy.parents)[self._size :, : self._size].T
+        return faults, int(self._board.grouping.breaches(loadings))
+
+    def _expected(self, graph: Parents) -> np.ndarray:
+        parents = self._board.stacked([graph])
+        layout = self._board.layout(parents.shape[2])
+        position = self._board.fit(parents, _EFFORT, np.zeros(1)).position
+        weights, variance = driver.call(path_model, (layout,), parents[0, :, :, None], position.T)
+        size = len(graph)
+        return moves.expected_covariance(
+            self._board.problem.correlation, weights[:size, :size, 0], variance[:size, 0]
+        )

@@ -1,0 +1,229 @@
+"""The neighbours of a fitted hierarchy, the most promising of each kind first.
+
+Moves act on *units*: a measured variable, or latents that share their parents and children. They
+are ranked from the covariance of all nodes given the data, as in structural EM. They may leave
+the class, and full fits judge them.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxcd.bitsets import Parents, as_set, is_acyclic, members, transposed, union, without
+from jaxcd.engine.problem import Problem
+from jaxcd.estimates import joint_covariance
+
+_RIDGE = 1e-4
+
+
+def expected_covariance(
+    correlation: np.ndarray, weights: np.ndarray, variance: np.ndarray
+) -> Float[np.ndarray, "nodes nodes"]:
+    """The covariance of all nodes given the data, which departs from the model's where it errs."""
+    size = len(correlation)
+    model = joint_covariance(weights, variance + _RIDGE)[0]
+    slopes = np.linalg.solve(model[:size, :size], model[:size])
+    return model + slopes.T @ (correlation - model[:size, :size]) @ slopes
+
+
+def units(parents: Parents, num_measured: int) -> list[int]:
+    """The groups of latents that share their parents and children."""
+    children = transposed(parents)
+    found: dict[tuple[int, int], int] = {}
+    for node in range(num_measured, len(parents)):
+        found[parents[node], children[node]] = (
+            found.get((parents[node], children[node]), 0) | 1 << node
+        )
+    return list(found.values())
+
+
+def equivalent(parents: Parents, num_measured: int, generator: np.random.Generator) -> Parents:
+    """A random graph with the same likelihood, by reversing covered edges between units."""
+    groups = units(parents, num_measured)
+    for _ in range(2 * len(groups)):
+        covered = [
+            (cause, effect)
+            for cause in groups
+            for effect in groups
+            if union(parents, effect) == union(parents, cause) | cause
+        ]
+        if covered and generator.random() < 0.9:
+            parents = _reversed(parents, *covered[generator.integers(len(covered))])
+    return parents
+
+
+class Neighbourhood:
+    """The moves from one graph, as a ranked stream for each kind."""
+
+    def __init__(self, problem: Problem, parents: Parents, expected: np.ndarray) -> None:
+        self._problem, self._parents, self._expected = problem, parents, expected
+        self._size, self._children = problem.num_measured, transposed(parents)
+        self._latents = units(parents, self._size)
+        self._units = [1 << node for node in range(self._size)] + self._latents
+        self._homes = sorted({*filter(None, parents), *self._latents})
+        self._local = cache(self._local_score)
+        residuals = np.array([self._residual(*family) for family in enumerate(parents)])
+        misfit = residuals @ expected @ residuals.T
+        spread = np.sqrt(np.diag(misfit))
+        #: The correlations of the nodes' noises, which a right model makes zero.
+        self._misfit = misfit / np.outer(spread, spread)
+
+    def kinds(self) -> Iterator[Iterator[Parents]]:
+        """The streams. Their graphs are acyclic, and each latent has two children or more."""
+        leaves, latents = self._units[: self._size], self._latents
+        streams = [
+            self._ranked(self._rehomed(leaves)),
+            self._ranked(self._rehomed(latents)),
+            self._ranked(self._toggled(leaves)),
+            self._ranked(self._toggled(latents)),
+            self._ranked(self._swapped()),
+            self._ranked(self._reversals()),
+            self._splits(),
+            self._nestings(),
+            self._resized(),
+            self._merges(),
+        ]
+        return (filter(None, map(self._tidy, stream)) for stream in streams)
+
+    def _tidy(self, parents: Parents) -> Parents | None:
+        """Remove the latents that have fewer than two children."""
+        children = transposed(parents)
+        for node in range(self._size, len(parents)):
+            if children[node].bit_count() < 2:
+                return self._tidy(_replaced(parents, 1 << node, parents[node]))
+        return parents if all(parents[: self._size]) and is_acyclic(parents) else None
+
+    def _residual(self, node: int, causes: int) -> np.ndarray:
+        index, row = list(members(causes)), np.zeros(len(self._expected))
+        row[index] = -np.linalg.solve(
+            self._expected[np.ix_(index, index)], self._expected[index, node]
+        )
+        row[node] = 1
+        return row
+
+    def _local_score(self, node: int, causes: int) -> float:
+        variance = max(self._residual(node, causes) @ self._expected[node], 1e-12)
+        problem = self._problem
+        return problem.num_samples * np.log(variance) + problem.log_samples * causes.bit_count()
+
+    def _ranked(self, graphs: Iterable[Parents]) -> Iterator[Parents]:
+        def change(graph: Parents) -> float:
+            pairs = enumerate(zip(graph, self._parents, strict=True))
+            return sum(
+                self._local(n, new) - self._local(n, old) for n, (new, old) in pairs if new != old
+            )
+
+        yield from sorted(graphs, key=change)
+
+    def _rehomed(self, movers: list[int]) -> Iterator[Parents]:
+        for unit in movers:
+            for home in self._homes:
+                if home != union(self._parents, unit) and not home & unit:
+                    yield _adopted(self._parents, unit, home)
+
+    def _toggled(self, movers: list[int]) -> Iterator[Parents]:
+        for unit in movers:
+            for other in self._latents:
+                if other != unit:
+                    yield _adopted(self._parents, unit, union(self._parents, unit) ^ other)
+
+    def _swapped(self) -> Iterator[Parents]:
+        for first, second in combinations(range(self._size), 2):
+            graph = list(self._parents)
+            if graph[first] != graph[second]:
+                graph[first], graph[second] = graph[second], graph[first]
+                yield tuple(graph)
+
+    def _reversals(self) -> Iterator[Parents]:
+        for cause in self._latents:
+            for effect in self._latents:
+                if union(self._parents, effect) & cause:
+                    yield _reversed(self._parents, cause, effect)
+
+    def _groups(self) -> list[tuple[int, int]]:
+        """Each home with some of its children whose noises go together, the strongest first."""
+        found = set()
+        for home in self._homes:
+            family = [unit for unit in self._units if union(self._parents, unit) == home]
+            found |= {(home, first | second) for first, second in combinations(family, 2)}
+            if len(family) > 3:
+                leads = [members(unit)[0] for unit in family]
+                block = self._misfit[np.ix_(leads, leads)]
+                near = np.abs(self._misfit[leads]) @ np.abs(self._misfit[leads]).T
+                for view in (np.linalg.eigh(block)[1][:, -1], *near):
+                    ranked = [family[index] for index in np.argsort(-view)]
+                    found |= {(home, sum(ranked[:cut])) for cut in range(3, len(family))}
+
+        def strength(group: int) -> float:
+            index = list(members(group))
+            top = np.linalg.eigvalsh(self._misfit[np.ix_(index, index)])[-1]
+            return (top - 1) / (len(index) - 1) ** 0.5
+
+        return sorted(found, key=lambda pair: (-strength(pair[1]), pair))
+
+    def _splits(self) -> Iterator[Parents]:
+        """New latents between a home and some of its children."""
+        for home, group in self._groups():
+            for count in range(1, 3):
+                if count < group.bit_count():
+                    new = ((1 << count) - 1) << len(self._parents)
+                    yield (*_adopted(self._parents, group, new), *[home] * count)
+
+    def _nestings(self) -> Iterator[Parents]:
+        """A further parent for some children of a home."""
+        for home, group in self._groups():
+            if group.bit_count() > 2:
+                yield (*_adopted(self._parents, group, home | 1 << len(self._parents)), 0)
+
+    def _resized(self) -> Iterator[Parents]:
+        """One latent more or less in a unit."""
+        for unit in sorted(
+            self._latents, key=lambda unit: -union(self._children, unit).bit_count()
+        ):
+            new = 1 << len(self._parents)
+            wider = (causes | new if causes & unit else causes for causes in self._parents)
+            yield (*wider, union(self._parents, unit))
+            if unit.bit_count() > 1:
+                yield without(self._parents, unit & -unit)
+
+    def _merges(self) -> Iterator[Parents]:
+        """Two units become one, as large as either or as both."""
+
+        def closeness(pair: tuple[int, int]) -> float:
+            block = self._expected[np.ix_(members(pair[0]), members(pair[1]))]
+            shared = union(self._children, pair[0]) & union(self._children, pair[1])
+            return np.linalg.norm(block, 2) + bool(shared)
+
+        for pair in sorted(combinations(self._latents, 2), key=closeness, reverse=True):
+            both = sum(pair)
+            above = union(self._parents, both) & ~both
+            joined = tuple(causes | both if causes & both else causes for causes in self._parents)
+            joined = _adopted(joined, both, above)
+            yield without(joined, min(pair, key=int.bit_count))
+            yield joined
+
+
+def _adopted(parents: Parents, nodes: int, home: int) -> Parents:
+    graph = list(parents)
+    for node in members(nodes):
+        graph[node] = home
+    return tuple(graph)
+
+
+def _reversed(parents: Parents, cause: int, effect: int) -> Parents:
+    parents = _adopted(parents, effect, union(parents, effect) & ~cause)
+    return _adopted(parents, cause, union(parents, cause) | effect)
+
+
+def _replaced(parents: Parents, gone: int, heirs: int) -> Parents:
+    return without([causes | heirs if causes & gone else causes for causes in parents], gone)
+
+
+def from_clusters(labels: np.ndarray, dag: np.ndarray) -> Parents:
+    """The graph of a 1-factor structure."""
+    size = len(labels)
+    leaves = (1 << size + int(label) for label in labels)
+    return (*leaves, *(as_set(np.flatnonzero(column)) << size for column in dag.T))
