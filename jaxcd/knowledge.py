@@ -12,15 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from jaxcd.equivalence import Edge
 from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graph import Graph, as_edge, as_names
-
-
-class EdgeRules(NamedTuple):
-    """Knowledge about a DAG over the columns. Entry ``[i, j]`` is the edge i -> j."""
-
-    required: Bool[np.ndarray, "measured measured"]
-    allowed: Bool[np.ndarray, "measured measured"]
-    #: Whether i must come before j in the causal order, by a tier or by required edges.
-    before: Bool[np.ndarray, "measured measured"]
+from jaxcd_kernels.bayes.sampler import EdgeRules
 
 
 class Grouping(NamedTuple):

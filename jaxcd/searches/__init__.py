@@ -105,7 +105,7 @@ def search(
             class_size = hierarchical.run(contest, method, seed)
             (fit, alternatives), count = contest.finish(), contest.num_fitted
         else:
-            dags = _observed(problem, monitor, method, seed)
+            dags = _observed(problem, monitor, knowledge, method, seed)
             (fit, alternatives), count, most, class_size = dags.finish(top), len(dags.seen), 0, None
 
     return SearchResult(
@@ -138,12 +138,14 @@ def _one_factor(ranking: Ranking, method: str, seed: int, has_time_limit: bool) 
             exact.run(ranking)
 
 
-def _observed(problem: Problem, monitor: Monitor, method: str, seed: int) -> observed.Search:
+def _observed(
+    problem: Problem, monitor: Monitor, knowledge: Knowledge, method: str, seed: int
+) -> observed.Search:
     size = problem.num_measured
     if method == "exact":
         observed.check_exact(size)
     prove = method == "exact" or (method == "auto" and size <= observed.MAX_AUTO)
-    dags = observed.Search(problem, monitor)
+    dags = observed.Search(problem, monitor, knowledge)
     # Before a proof, a brief search supplies an answer in case time runs out.
     work = _OBSERVED_WORK_PER_PAIR * size**2
     with monitor.phase(0.1 * work if prove else work):

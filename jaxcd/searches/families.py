@@ -6,14 +6,17 @@ remembered. Sets of variables are Python integers, with bit i for variable i.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
-from jaxcd.bitsets import members
+from jaxcd.bitsets import Parents, from_matrix, is_acyclic, members
+from jaxcd.columns import default_names
+from jaxcd.knowledge import Knowledge
+from jaxcd_kernels.bayes.sampler import EdgeRules
 
 _TIE = 1e-7
 _MOST_REMEMBERED = 1_000_000
@@ -30,12 +33,37 @@ class Ordered(NamedTuple):
 class Families:
     """The local scores ``n log(residual variance) + penalty * parents``. Lower is better."""
 
-    def __init__(self, correlation: np.ndarray, num_samples: float, penalty: float) -> None:
+    def __init__(
+        self,
+        correlation: np.ndarray,
+        num_samples: float,
+        penalty: float,
+        rules: EdgeRules | None = None,
+    ) -> None:
         self.correlation, self.num_samples, self.penalty = correlation, num_samples, penalty
         self.size = len(correlation)
+        rules = rules or Knowledge().edge_rules(default_names(self.size))
+        #: For each variable: the parents that it must and may have, and what must precede it.
+        self.required, self.allowed, self.before = (from_matrix(np.asarray(mask)) for mask in rules)
         #: The nominal seconds spent, as ``Monitor`` counts them.
         self.work = 0.0
         self._known: dict[tuple[int, int], tuple[float, list[int]]] = {}
+
+    def permits(self, parents: Parents) -> bool:
+        """Whether a graph is acyclic and respects the rules."""
+        families = zip(parents, self.required, self.allowed, strict=True)
+        ordered = is_acyclic([own | early for own, early in zip(parents, self.before, strict=True)])
+        return ordered and not any(own & ~may or must & ~own for own, must, may in families)
+
+    def sorted(self, order: Iterable[int]) -> list[int]:
+        """The order, with each variable held back until all that must precede it have come."""
+        waiting, result, placed = list(order), [], 0
+        while waiting:
+            node = next(node for node in waiting if not self.before[node] & ~placed)
+            waiting.remove(node)
+            result.append(node)
+            placed |= 1 << node
+        return result
 
     def toggles(self, node: int, parents: int) -> tuple[float, Float[np.ndarray, " nodes"]]:
         """A family's score, and its change on adding or dropping each other variable."""
@@ -59,7 +87,8 @@ class Families:
 
     def settle(self, node: int, parents: int, allowed: int) -> tuple[float, int]:
         """Add or drop the best allowed parent until none helps: the score and the parents."""
-        parents &= allowed
+        parents = parents & allowed | self.required[node]
+        allowed &= self.allowed[node] & ~self.required[node]
         while True:
             score, helpful = self._known.get((node, parents)) or self._learn(node, parents)
             for bit in helpful:
@@ -78,10 +107,15 @@ class Families:
         return entry
 
 
-def search(families: Families, generator: np.random.Generator, restarts: int) -> Iterator[Ordered]:
+def search(
+    families: Families,
+    generator: np.random.Generator,
+    restarts: int,
+    order: list[int] | None = None,
+) -> Iterator[Ordered]:
     """Every DAG on the way, as local search restarts from random changes to the best order."""
     best = Ordered(math.inf, (), ())
-    order = _first_order(families.correlation)
+    order = order or _first_order(families.correlation)
     for _ in range(restarts):
         for found in _sweeps(families, order):
             best = min(best, found)
@@ -103,7 +137,7 @@ def _first_order(correlation: np.ndarray) -> list[int]:
 
 def _sweeps(families: Families, order: list[int]) -> Iterator[Ordered]:
     """The DAG at the start, and after each pass of reinsertions that improved it."""
-    order, state, before = list(order), {}, 0
+    order, state, before = families.sorted(order), {}, 0
     for node in order:
         state[node] = families.settle(node, 0, before)
         before |= 1 << node
@@ -135,6 +169,8 @@ def _reinsert(
         before, own, others_gain, changes = start, state[node], 0.0, []
         for position in range(place + step, stop, step):
             other = order[position]
+            if families.before[other] & bit or families.before[node] >> other & 1:
+                break
             allowed = before if step > 0 else before ^ (1 << other) | bit
             before ^= 1 << other
             own = families.settle(node, own[1], before)

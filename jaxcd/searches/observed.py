@@ -5,12 +5,13 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd.bitsets import as_matrix, is_acyclic, members
+from jaxcd.bitsets import as_matrix, members
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
 from jaxcd.fitting import fit
 from jaxcd.graph import Graph
+from jaxcd.knowledge import Knowledge
 from jaxcd.results import Alternative, FitResult
 from jaxcd.searches import families
 from jaxcd.searches.enumeration import class_keys, distinct_rows
@@ -37,11 +38,12 @@ def check_exact(num_measured: int) -> None:
 class Search:
     """The DAGs seen so far, over the variables in an order that the data decide."""
 
-    def __init__(self, original: Problem, monitor: Monitor) -> None:
+    def __init__(self, original: Problem, monitor: Monitor, knowledge: Knowledge) -> None:
         self._original, self._monitor = original, monitor
         problem = self._problem = original.sorted()[0]
+        rules = knowledge.edge_rules(problem.covariance.names)
         self._families = families.Families(
-            problem.correlation, problem.num_samples, problem.log_samples
+            problem.correlation, problem.num_samples, problem.log_samples, rules
         )
         size = np.array(problem.num_measured)
         # The BIC is this plus the sum of the local scores.
@@ -64,13 +66,17 @@ class Search:
         self._monitor.charge(0)
         size = self._problem.num_measured
         counts = np.bitwise_count(np.arange(2**size, dtype=np.uint32))
-        table = self._problem.subset_table
+        table, everyone = self._problem.subset_table, 2**size - 1
 
         def local_scores(node: int) -> np.ndarray:
             """For each set of parents, indexed by its bits with the node's own taken out."""
             halves = table.reshape(-1, 2, 2**node)
             scores = self._problem.num_samples * (halves[:, 1] - halves[:, 0]).ravel()
-            return scores + self._problem.log_samples * counts[: len(scores)]
+            scores += self._problem.log_samples * counts[: len(scores)]
+            must, never = self._families.required[node], everyone & ~self._families.allowed[node]
+            for other in members((must | never) & ~(1 << node)):
+                scores.reshape(-1, 2, 2 ** (other - (other > node)))[:, never >> other & 1] = np.inf
+            return scores
 
         within = []
         for scores in driver.parallel(lambda node: _subset_minima(local_scores(node)), range(size)):
@@ -81,7 +87,9 @@ class Search:
 
         def as_sink(node: int, subsets: np.ndarray) -> np.ndarray:
             rest = subsets ^ (1 << node)
-            return best[rest] + within[node][_without(rest, node)]
+            values = best[rest] + within[node][_without(rest, node)]
+            early = self._families.before[node]
+            return np.where(early & ~rest, np.inf, values) if early else values
 
         def solve(subsets: np.ndarray) -> None:
             values = np.full(len(subsets), np.inf)
@@ -95,7 +103,7 @@ class Search:
             layer = np.flatnonzero(counts == count)
             list(driver.parallel(solve, [layer[p] for p in driver.split(len(layer), 2**16, 2**14)]))
 
-        parents, left = [0] * size, 2**size - 1
+        parents, left = [0] * size, everyone
         while left:
             sink = min(members(left), key=lambda node: as_sink(node, np.array(left)).item())
             chosen = left = left ^ (1 << sink)
@@ -116,7 +124,7 @@ class Search:
         for flat in np.argsort(changes, axis=None)[: min(4 * top, changes.size - len(changes))]:
             node, other = divmod(int(flat), len(winner))
             rival = (*winner[:node], winner[node] ^ (1 << other), *winner[node + 1 :])
-            if is_acyclic(rival):
+            if self._families.permits(rival):
                 self.seen.setdefault(rival, self.seen[winner] + changes[node, other])
 
         ranked = sorted(self.seen, key=self.seen.__getitem__)[: 20 * (top + 1)]

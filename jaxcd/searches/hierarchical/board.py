@@ -46,9 +46,9 @@ class Board(Contest):
         self._leaders: dict[Hashable, _Entry] = {}
 
     def layout(self, num_latents: int) -> Layout:
-        """One layout serves most candidates, since each must compile."""
-        usual = max(num_latents, min(self.max_latents, 8))
-        return search_layout(self.problem.num_measured, usual, self.max_latents, False)
+        """One layout serves most candidates, since each must compile. A climb may go one over."""
+        most = self.max_latents + 1
+        return search_layout(self.problem.num_measured, max(num_latents, min(most, 8)), most, False)
 
     def stacked(self, graphs: Sequence[Parents]) -> Bool[np.ndarray, "batch nodes latents"]:
         """Each node's parents among the latents of a layout that holds all the graphs."""

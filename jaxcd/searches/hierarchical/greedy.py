@@ -15,15 +15,16 @@ from jaxcd.engine import driver
 from jaxcd.engine.restarts import Effort
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.searches import clusterings
-from jaxcd.searches.hierarchical import moves
+from jaxcd.searches.hierarchical import agglomeration, moves
 from jaxcd.searches.hierarchical.board import Board
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd_kernels.layout import path_model
 
-_EFFORT = Effort(2, 0, 2, 5e-3, 0)
+_EFFORT = Effort(2, 1, 3, 5e-3, 400)
 _GAIN = 0.01
 _WIDTH = 6
 _PATIENCE = 3
+_SHAKES = 4
 # The price of a broken condition in each stage of a climb, in units of log n.
 _FINES = (0.0, 2.0, 10.0, 1e9)
 # A breach of the user's knowledge is never worth its gain in fit.
@@ -41,22 +42,27 @@ class _Point(NamedTuple):
 
 
 def run(board: Board, seed: int, num_starts: int) -> None:
-    """Climb from the best few clusterings of the variables."""
+    """Climb from the best few starts, and then from random changes to the best graph."""
     board.monitor.stage = "local search"
     climber = _Climber(board, np.random.default_rng(seed))
     sample = board.problem.correlation
     most = board.layout(1).num_latents
-    starts = climber.visit(
-        moves.from_clusters(labels, clusterings.tree(sample, labels))
-        for labels in clusterings.starts(sample, 2, min(most, board.max_latents), board.grouping)
-    )
+    partitions = clusterings.starts(sample, 2, min(most, board.max_latents), board.grouping)
+    graphs = [
+        moves.from_clusters(labels, clusterings.tree(sample, labels)) for labels in partitions
+    ]
+    graphs += agglomeration.starts(board.problem, board.max_latents, board.monitor)
+    starts = {round(point.merit(0), 1): point for point in climber.visit(graphs)}.values()
     for start in sorted(starts, key=lambda point: point.merit(0))[:num_starts]:
-        for fine in _FINES:
-            start = climber.climb(start, fine * board.problem.log_samples)
-            if not start.faults:
-                break
-    if board.monitor.best < np.inf:
-        climber.climb(climber.visit([board.leader.parents])[0], _FINES[-1])
+        climber.ascend(start)
+    if board.monitor.best == np.inf:
+        return
+    idle = 0
+    while idle < 2 * (num_starts - 1):
+        before = board.monitor.best
+        climber.ascend(climber.shaken(board.leader.parents))
+        idle = 0 if board.monitor.best < before - _GAIN else idle + 1
+    climber.climb(climber.visit([board.leader.parents])[0], _FINES[-1])
 
 
 class _Climber:
@@ -66,18 +72,36 @@ class _Climber:
         self._scores: dict[Hashable, float] = {}
         self._entered: set[Hashable] = set()
 
+    def ascend(self, point: _Point) -> None:
+        """Climb under rising fines, until the graph is in the class."""
+        for fine in _FINES:
+            point = self.climb(point, fine * self._board.problem.log_samples)
+            if not point.faults:
+                break
+
+    def shaken(self, graph: Parents) -> _Point:
+        """The graph after a few moves, each among the best of a random kind."""
+        for _ in range(_SHAKES):
+            streams = list(self._near(graph).kinds())
+            stream = filter(self._allowed, streams[self._generator.integers(len(streams))])
+            graph = next(islice(stream, self._generator.integers(3), None), graph)
+        return self.visit([graph])[0]
+
+    def _near(self, graph: Parents) -> moves.Neighbourhood:
+        parents = moves.equivalent(graph, self._size, self._generator)
+        return moves.Neighbourhood(self._board.problem, parents, self._expected(parents))
+
     def climb(self, current: _Point, fine: float) -> _Point:
         """Take the best neighbour until several ever wider rounds bring none that is better."""
         idle = 0
         while idle < _PATIENCE:
-            parents = moves.equivalent(current.parents, self._size, self._generator)
-            near = moves.Neighbourhood(self._board.problem, parents, self._expected(parents))
-            width, graphs = _WIDTH * 2**idle, [parents]
+            near = self._near(current.parents)
+            width, graphs = _WIDTH * 2**idle, [near.parents]
             for stream in near.kinds():
                 allowed = (graph for graph in stream if self._allowed(graph))
                 if fine or current.breaches or self._board.grouping:
                     pool = list(islice(allowed, 4 * width))
-                    self._board.monitor.charge(len(pool) * 1e-5 * len(parents))
+                    self._board.monitor.charge(len(pool) * 1e-5 * len(near.parents))
                     graphs += sorted(pool, key=lambda g: self._rank(g, current))[:width]
                 else:
                     graphs += islice(allowed, width)
@@ -109,7 +133,7 @@ class _Climber:
         return [p._replace(bic=self._scores[key]) for key, p in zip(keys, points, strict=True)]
 
     def _allowed(self, graph: Parents) -> bool:
-        small = len(graph) - self._size <= self._board.max_latents
+        small = len(graph) - self._size <= self._board.max_latents + 1
         return small and not any(Hierarchy(graph, self._size).triangles())
 
     def _rank(self, graph: Parents, current: _Point) -> tuple[int, bool]:
@@ -122,6 +146,7 @@ class _Climber:
     def _faults(self, hierarchy: Hierarchy) -> tuple[int, int]:
         """The conditions of the class that a graph breaks, and its breaches of the knowledge."""
         faults = len(list(hierarchy.violations())) + (hierarchy.skeleton() is not hierarchy)
+        faults += len(hierarchy.parents) - self._size > self._board.max_latents
         if not self._board.grouping:
             return faults, 0
         loadings = as_matrix(hierarchy.parents)[self._size :, : self._size].T

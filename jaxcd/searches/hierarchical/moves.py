@@ -59,7 +59,7 @@ class Neighbourhood:
     """The moves from one graph, as a ranked stream for each kind."""
 
     def __init__(self, problem: Problem, parents: Parents, expected: np.ndarray) -> None:
-        self._problem, self._parents, self._expected = problem, parents, expected
+        self._problem, self.parents, self._expected = problem, parents, expected
         self._size, self._children = problem.num_measured, transposed(parents)
         self._latents = units(parents, self._size)
         self._units = [1 << node for node in range(self._size)] + self._latents
@@ -82,6 +82,7 @@ class Neighbourhood:
             self._ranked(self._swapped()),
             self._ranked(self._reversals()),
             self._splits(),
+            self._peelings(),
             self._nestings(),
             self._resized(),
             self._merges(),
@@ -111,7 +112,7 @@ class Neighbourhood:
 
     def _ranked(self, graphs: Iterable[Parents]) -> Iterator[Parents]:
         def change(graph: Parents) -> float:
-            pairs = enumerate(zip(graph, self._parents, strict=True))
+            pairs = enumerate(zip(graph, self.parents, strict=True))
             return sum(
                 self._local(n, new) - self._local(n, old) for n, (new, old) in pairs if new != old
             )
@@ -121,18 +122,18 @@ class Neighbourhood:
     def _rehomed(self, movers: list[int]) -> Iterator[Parents]:
         for unit in movers:
             for home in self._homes:
-                if home != union(self._parents, unit) and not home & unit:
-                    yield _adopted(self._parents, unit, home)
+                if home != union(self.parents, unit) and not home & unit:
+                    yield _adopted(self.parents, unit, home)
 
     def _toggled(self, movers: list[int]) -> Iterator[Parents]:
         for unit in movers:
             for other in self._latents:
                 if other != unit:
-                    yield _adopted(self._parents, unit, union(self._parents, unit) ^ other)
+                    yield _adopted(self.parents, unit, union(self.parents, unit) ^ other)
 
     def _swapped(self) -> Iterator[Parents]:
         for first, second in combinations(range(self._size), 2):
-            graph = list(self._parents)
+            graph = list(self.parents)
             if graph[first] != graph[second]:
                 graph[first], graph[second] = graph[second], graph[first]
                 yield tuple(graph)
@@ -140,14 +141,14 @@ class Neighbourhood:
     def _reversals(self) -> Iterator[Parents]:
         for cause in self._latents:
             for effect in self._latents:
-                if union(self._parents, effect) & cause:
-                    yield _reversed(self._parents, cause, effect)
+                if union(self.parents, effect) & cause:
+                    yield _reversed(self.parents, cause, effect)
 
     def _groups(self) -> list[tuple[int, int]]:
         """Each home with some of its children whose noises go together, the strongest first."""
         found = set()
         for home in self._homes:
-            family = [unit for unit in self._units if union(self._parents, unit) == home]
+            family = [unit for unit in self._units if union(self.parents, unit) == home]
             found |= {(home, first | second) for first, second in combinations(family, 2)}
             if len(family) > 3:
                 leads = [members(unit)[0] for unit in family]
@@ -169,25 +170,47 @@ class Neighbourhood:
         for home, group in self._groups():
             for count in range(1, 3):
                 if count < group.bit_count():
-                    new = ((1 << count) - 1) << len(self._parents)
-                    yield (*_adopted(self._parents, group, new), *[home] * count)
+                    new = ((1 << count) - 1) << len(self.parents)
+                    yield (*_adopted(self.parents, group, new), *[home] * count)
+
+    def _peelings(self) -> Iterator[Parents]:
+        """One latent leaves a unit, to stand between it and its parents, with a child or two.
+
+        A unit that is too large leaves no misfit, so the children are ranked by how well their
+        parts in the unit line up with the parents'.
+        """
+        found = []
+        for unit in (unit for unit in self._latents if unit.bit_count() > 1):
+            inside, above = list(members(unit)), union(self.parents, unit)
+            root = np.linalg.cholesky(self._expected[np.ix_(inside, inside)])
+            parts = np.linalg.solve(root, self._expected[inside])
+            parts /= np.linalg.norm(parts, axis=0) + 1e-12
+            family = [other for other in self._units if union(self.parents, other) == unit]
+            for group in map(sum, (*combinations(family, 1), *combinations(family, 2))):
+                if (above | group).bit_count() > 1:
+                    values = np.linalg.svd(parts[:, list(members(above | group))], compute_uv=False)
+                    found.append((values[1], unit, above, group))
+        for _, unit, above, group in sorted(found):
+            new = unit & -unit
+            graph = tuple(causes & ~new for causes in self.parents)
+            yield _adopted(_adopted(graph, group | unit, new), new, above)
 
     def _nestings(self) -> Iterator[Parents]:
         """A further parent for some children of a home."""
         for home, group in self._groups():
             if group.bit_count() > 2:
-                yield (*_adopted(self._parents, group, home | 1 << len(self._parents)), 0)
+                yield (*_adopted(self.parents, group, home | 1 << len(self.parents)), 0)
 
     def _resized(self) -> Iterator[Parents]:
         """One latent more or less in a unit."""
         for unit in sorted(
             self._latents, key=lambda unit: -union(self._children, unit).bit_count()
         ):
-            new = 1 << len(self._parents)
-            wider = (causes | new if causes & unit else causes for causes in self._parents)
-            yield (*wider, union(self._parents, unit))
+            new = 1 << len(self.parents)
+            wider = (causes | new if causes & unit else causes for causes in self.parents)
+            yield (*wider, union(self.parents, unit))
             if unit.bit_count() > 1:
-                yield without(self._parents, unit & -unit)
+                yield without(self.parents, unit & -unit)
 
     def _merges(self) -> Iterator[Parents]:
         """Two units become one, as large as either or as both."""
@@ -199,8 +222,8 @@ class Neighbourhood:
 
         for pair in sorted(combinations(self._latents, 2), key=closeness, reverse=True):
             both = sum(pair)
-            above = union(self._parents, both) & ~both
-            joined = tuple(causes | both if causes & both else causes for causes in self._parents)
+            above = union(self.parents, both) & ~both
+            joined = tuple(causes | both if causes & both else causes for causes in self.parents)
             joined = _adopted(joined, both, above)
             yield without(joined, min(pair, key=int.bit_count))
             yield joined

@@ -1,0 +1,1 @@
+"""The blocks of the NPN-DAG-HS sampler, as pure functions of one chain."""

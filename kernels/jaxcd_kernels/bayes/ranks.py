@@ -1,0 +1,157 @@
+"""The rank block: Gaussian values that rise wherever the data do (Hoff, 2007).
+
+The data enter as *levels*: 0 for the lowest value of a column, 1 for the next, and so on, with -1
+for a missing cell. Tied cells share a level and are not ordered among themselves.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import ndtri
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxcd_kernels.bayes import noise
+from jaxcd_kernels.bayes.truncated import normal_cdf, truncated_quantile
+from jaxcd_kernels.lanes import HIGHEST
+
+# The whole-column move draws its step from this range, so that it needs no tuning.
+_SHORTEST_STEP = 0.05
+
+
+def initial_latent(
+    key: PRNGKeyArray, levels: Int[ArrayLike, "rows columns"]
+) -> Float[Array, "rows columns"]:
+    """Normal scores that respect the levels, with ties broken at random and gaps drawn freely."""
+    levels = jnp.asarray(levels)
+    jitter = jax.random.normal(key, levels.shape)
+    order = jnp.lexsort((jitter, levels, levels < 0), axis=0)
+    share = (jnp.argsort(order, axis=0) + 1) / ((levels >= 0).sum(0, keepdims=True) + 1)
+    return jnp.where(levels >= 0, ndtri(share.astype(jitter.dtype)), jitter)
+
+
+def update_latent(
+    key: PRNGKeyArray,
+    latent: Float[Array, "rows columns"],
+    levels: Int[ArrayLike, "rows columns"],
+    precision: Float[Array, "columns columns"],
+    mean: Float[ArrayLike, "*#rows columns"] | float = 0.0,
+) -> Float[Array, "rows columns"]:
+    """One sweep that leaves ``Normal(mean, inverse(precision))``, given the levels, invariant.
+
+    Use it as a Gibbs block in any model whose rows are Gaussian given its other parameters.
+    ``latent`` must respect the levels, as ``initial_latent`` and every result do.
+
+    Each column gets truncated-normal draws for its even and then its odd levels, a joint move
+    of all its order statistics, and a shift. Single draws alone barely move, since each value
+    is pinned between its neighbours.
+
+    >>> levels = jnp.array([[0], [2], [1], [-1]])
+    >>> latent = initial_latent(jax.random.key(0), levels)
+    >>> latent = update_latent(jax.random.key(1), latent, levels, jnp.eye(1))
+    >>> jnp.argsort(latent[:3, 0]).tolist()
+    [0, 2, 1]
+    """
+    centre = jnp.broadcast_to(jnp.asarray(mean, latent.dtype), latent.shape).T
+    identity = jnp.eye(len(precision), dtype=precision.dtype)
+    variance = jnp.diag(jax.scipy.linalg.solve(precision, identity, assume_a="pos"))
+    (uniform,) = noise.uniforms(key, latent.dtype, noise_shape(*centre.shape))
+    return sweep(uniform, latent.T, jnp.asarray(levels).T, precision, variance, centre).T
+
+
+def noise_shape(num_columns: int, num_rows: int) -> tuple[int, int]:
+    """The uniforms that ``sweep`` takes."""
+    return num_columns, 3 * num_rows + 6 + noise.PER_GAMMA
+
+
+def sweep(
+    uniform: Float[Array, "columns noise"],
+    latent: Float[Array, "columns rows"],
+    levels: Int[Array, "columns rows"],
+    precision: Float[Array, "columns columns"],
+    variance: Float[Array, " columns"],
+    centre: Float[Array, "columns rows"],
+    *,
+    ranked: bool = True,
+) -> Float[Array, "columns rows"]:
+    """``update_latent`` by columns. Unless ``ranked``, only the missing cells move."""
+    size, count = latent.shape
+    for_cells, for_normal, coins, for_total = jnp.split(
+        uniform, [count, 3 * count + 3, 3 * count + 6], 1
+    )
+    normals = noise.normal(for_normal)
+    totals = noise.gamma(jnp.full(size, count + 1, latent.dtype), for_total)
+    rows = jnp.arange(count, dtype=jnp.int32)
+
+    def update(column: Array, latent: Array) -> Array:
+        own, level, normal, coin = latent[column], levels[column], normals[column], coins[column]
+        spread = precision[column, column] ** -0.5
+        mean = own - spread**2 * jnp.matmul(precision[column], latent - centre, precision=HIGHEST)
+        if not ranked:
+            return latent.at[column].set(jnp.where(level < 0, mean + spread * normal[:count], own))
+        # Without ties or gaps the levels are the order, and single draws gain too little for two.
+        plain = level.max() == count - 1
+        first = (coin[2] < 0.5).astype(jnp.int32)
+        own = lax.fori_loop(
+            first,
+            first + 2 - plain,
+            lambda turn, own: _cells(turn % 2, own, level, mean, spread, for_cells[column]),
+            own,
+        )
+        order = lax.cond(
+            plain, lambda: rows.at[level].set(rows), lambda: lax.sort_key_val(own, rows)[1]
+        )
+        frame = centre[column].mean(), jnp.sqrt(variance[column])
+        moved = _order_statistics(
+            own[order], mean[order], spread, *frame, totals[column], normal[1:], coin
+        )
+        shift = (mean.sum() - moved.sum()) / count + spread * normal[0] / count**0.5
+        return latent.at[column, order].set(moved + shift, unique_indices=True)
+
+    return lax.fori_loop(0, size, update, latent)
+
+
+def _cells(
+    odd: Array, values: Array, level: Array, mean: Array, spread: Array, uniform: Array
+) -> Array:
+    """Redraw every other level between its neighbours. Missing cells go with the odd ones."""
+    slot = jnp.where(level < 0, len(values) + 3, level + 1)
+    top = jnp.full(len(values) + 5, -jnp.inf, values.dtype).at[slot].max(values)
+    bottom = jnp.full(len(values) + 5, jnp.inf, values.dtype).at[slot].min(values)
+    lower, upper = top[slot - 1], bottom[slot + 1]
+    fresh = mean + spread * truncated_quantile(
+        uniform, (lower - mean) / spread, (upper - mean) / spread
+    )
+    return jnp.where(level % 2 == odd, jnp.clip(fresh, lower, upper), values)
+
+
+def _order_statistics(
+    values: Array,
+    mean: Array,
+    spread: Array,
+    location: Array,
+    scale: Array,
+    total: Array,
+    normal: Array,
+    uniform: Array,
+) -> Array:
+    """A Metropolis move of a whole sorted column that keeps its order.
+
+    Under ``Normal(location, scale)`` the gaps of the sorted column's CDF, times a Gamma total,
+    are independent exponentials. Each is half the squared length of a normal pair, which takes
+    a Crank-Nicolson step. That is reversible for the reference, so the acceptance ratio is the
+    conditional density over the reference's.
+    """
+    old = (values - location) / scale
+    gaps = jnp.diff(normal_cdf(old), prepend=0.0, append=1.0)
+    step = _SHORTEST_STEP ** uniform[0]
+    along, across = step * normal.reshape(2, -1)
+    gaps = (jnp.sqrt((1 - step**2) * 2 * total * jnp.maximum(gaps, 0)) + along) ** 2 + across**2
+    sums = jnp.cumsum(gaps)
+    new = ndtri(sums[:-1] / sums[-1])
+    proposal = location + scale * new
+
+    misfit = ((proposal - mean) ** 2 - (values - mean) ** 2) / spread**2
+    log_ratio = 0.5 * (new**2 - old**2 - misfit).sum()
+    # A NaN, or an order lost to rounding, is a rejection.
+    accept = (jnp.log(uniform[1]) < log_ratio) & (jnp.diff(proposal) >= 0).all()
+    return jnp.where(accept, proposal, values)

@@ -1,0 +1,242 @@
+"""The partially collapsed sampler of NPN-DAG-HS, for one chain.
+
+A sweep has five blocks: the latent values; the order and the graph, with the weights and noise
+variances integrated out; those two; the horseshoe's scales; and the edge probability.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import betaln
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxcd_kernels.bayes import families, noise, orders, ranks
+from jaxcd_kernels.gaussian import total_effects
+from jaxcd_kernels.lanes import HIGHEST
+
+# The latent values cost most and move least, so the graph gets several rounds a sweep.
+_ROUNDS = 2
+_STEPS_PER_ROUND = 6
+
+
+class Prior(NamedTuple):
+    """The hyperparameters, with the paper's defaults.
+
+    Each node's global scale is ``HalfCauchy(global_scale)``, its noise variance is
+    ``InverseGamma(noise_shape, noise_rate)``, and the edge probability is
+    ``Beta(edge_alpha, edge_beta)``, where ``edge_beta`` is by default the number of nodes.
+    """
+
+    global_scale: float = 1.0
+    edge_alpha: float = 1.0
+    edge_beta: float | None = None
+    noise_shape: float = 1.0
+    noise_rate: float = 0.5
+
+    def edge_counts(self, num_nodes: int) -> tuple[float, float]:
+        """The two parameters of the edge probability's prior."""
+        return self.edge_alpha, num_nodes if self.edge_beta is None else self.edge_beta
+
+
+class EdgeRules(NamedTuple):
+    """Knowledge about a DAG. Entry ``[i, j]`` is the edge i -> j."""
+
+    required: Bool[Array | np.ndarray, "nodes nodes"]
+    allowed: Bool[Array | np.ndarray, "nodes nodes"]
+    #: Whether i must precede j in the causal order. It is transitive, and holds ``required``.
+    before: Bool[Array | np.ndarray, "nodes nodes"]
+
+
+class State(NamedTuple):
+    """All that a chain needs to go on. An edge's prior variance is noise * global * local."""
+
+    latent: Float[Array, "nodes rows"]
+    order: Int[Array, " nodes"]
+    adjacency: Bool[Array, "nodes nodes"]
+    weights: Float[Array, "nodes nodes"]
+    noise_variance: Float[Array, " nodes"]
+    local_variance: Float[Array, "nodes nodes"]
+    global_variance: Float[Array, " nodes"]
+    edge_probability: Float[Array, ""]
+
+
+class Info(NamedTuple):
+    """What a sweep reports."""
+
+    #: The weights on the scale where every latent column has variance 1.
+    effects: Float[Array, "nodes nodes"]
+    #: The log density of the graph and the standardised latent values, given the scales.
+    log_posterior: Float[Array, ""]
+    most_parents: Int[Array, ""]
+    reversals: Float[Array, ""]
+
+
+def init(
+    latent: Float[Array, "nodes rows"],
+    order: Int[Array, " nodes"],
+    adjacency: Bool[Array, "nodes nodes"],
+) -> State:
+    """A state from latent values that respect the levels, and a graph that respects its order."""
+    xp = latent.__array_namespace__()
+    ones = xp.ones(adjacency.shape, latent.dtype)
+    share = xp.asarray((adjacency.sum() + 1) / (adjacency.size / 2 + 2), latent.dtype)
+    return State(latent, order.astype(xp.int32), adjacency, 0 * ones, ones[0], ones, ones[0], share)
+
+
+def step(
+    key: PRNGKeyArray,
+    state: State,
+    levels: Int[Array, "nodes rows"],
+    prior: Prior,
+    rules: EdgeRules,
+    *,
+    max_parents: int | None = None,
+    ranked: bool = True,
+) -> tuple[State, Info]:
+    """One sweep. Unless ``ranked``, the latent values are the data, and only gaps are drawn.
+
+    ``max_parents`` truncates the posterior to save time. ``Info.most_parents`` shows whether
+    that ever mattered.
+    """
+    size, count = state.latent.shape
+    width = max(2, size - 1 if max_parents is None else min(max_parents, size - 1))
+    for_edges, for_order, for_gammas, for_weights, for_scales, for_latent = noise.uniforms(
+        key,
+        state.latent.dtype,
+        (_ROUNDS, 2, size, size),
+        (_ROUNDS, _STEPS_PER_ROUND, orders.noise_size(size, width)),
+        (3 * size + 2, noise.PER_GAMMA),
+        (size, width),
+        (2 * size + 1, size),
+        ranks.noise_shape(size, count),
+    )
+    gram = jnp.matmul(state.latent, state.latent.T, precision=HIGHEST)
+    log_odds = jnp.where(rules.allowed, jax.scipy.special.logit(state.edge_probability), -jnp.inf)
+    evidence = families.Evidence(
+        gram,
+        jnp.asarray(prior.noise_shape + count / 2, gram.dtype),
+        jnp.asarray(prior.noise_rate, gram.dtype),
+        jnp.where(rules.required, jnp.inf, log_odds),
+    )
+    state, reversals, most = _graph(
+        (for_edges, for_order), state, evidence, jnp.asarray(rules.before), width
+    )
+
+    alpha, beta = prior.edge_counts(size)
+    edges, pairs = state.adjacency.sum(), size * (size - 1) // 2
+    counts = jnp.stack([alpha + edges, beta + pairs - edges]).astype(gram.dtype)
+    shapes = [
+        jnp.full(size, evidence.shape),
+        (state.adjacency.sum(0) + 1) / 2,
+        prior.noise_shape + state.adjacency.sum(1) / 2,
+        counts,
+    ]
+    gammas = noise.gamma(jnp.concatenate(shapes).astype(gram.dtype), for_gammas)
+    for_noise, for_global, for_unit, shares = jnp.split(gammas, [size, 2 * size, 3 * size])
+
+    state, score = _parameters(noise.normal(for_weights), state, evidence, for_noise, width)
+    state = _horseshoe(-jnp.log(for_scales), state, prior, for_global)
+    state = state._replace(edge_probability=shares[0] / shares.sum())
+    if ranked:
+        state = _rescale(state, prior, for_unit)
+
+    variance = (state.noise_variance[:, None] * total_effects(state.weights) ** 2).sum(0)
+    root = (jnp.eye(size, dtype=gram.dtype) - state.weights) / jnp.sqrt(state.noise_variance)[None]
+    precision = jnp.matmul(root, root.T, precision=HIGHEST)
+    centre = jnp.zeros_like(state.latent)
+    latent = ranks.sweep(
+        for_latent, state.latent, levels, precision, variance, centre, ranked=ranked
+    )
+    log_posterior = score + count / 2 * jnp.log(jnp.diag(gram)).sum() + betaln(*counts)
+    effects = state.weights * jnp.sqrt(variance[:, None] / variance[None])
+    return state._replace(latent=latent), Info(effects, log_posterior, most, reversals)
+
+
+def _graph(
+    uniform: tuple[Array, Array],
+    state: State,
+    evidence: families.Evidence,
+    before: Array,
+    width: int,
+) -> tuple[State, Array, Array]:
+    """Rounds of order moves and parent draws. The scales of absent edges are drawn afresh."""
+    size = len(state.order)
+    scan = jax.vmap(partial(families.gibbs_scan, evidence, width=width), (0, 1, 1, 1, 1), 1)
+
+    def one_round(dag: orders.Dag, uniform: tuple) -> tuple[orders.Dag, tuple[Array, Array]]:
+        (angle, coin), for_order = uniform
+        local = jnp.where(dag.adjacency, dag.local_variance, jnp.tan(angle * jnp.pi / 2) ** 2)
+        dag, reversals = orders.reorder(
+            for_order,
+            evidence,
+            dag._replace(local_variance=local),
+            state.global_variance,
+            before,
+            width,
+        )
+        place = jnp.zeros_like(dag.order).at[dag.order].set(jnp.arange(size, dtype=jnp.int32))
+        adjacency = scan(
+            jnp.arange(size, dtype=jnp.int32),
+            dag.adjacency,
+            dag.local_variance * state.global_variance[None],
+            place[:, None] < place[None],
+            jax.scipy.special.logit(coin),
+        )
+        return dag._replace(adjacency=adjacency), (reversals, adjacency.sum(0).max())
+
+    first = orders.Dag(state.order, state.adjacency, state.local_variance)
+    dag, (reversals, most) = lax.scan(one_round, first, uniform)
+    return state._replace(**dag._asdict()), reversals.mean(), most.max()
+
+
+def _parameters(
+    normals: Array, state: State, evidence: families.Evidence, gammas: Array, width: int
+) -> tuple[State, Array]:
+    """Draw what the graph's moves integrated out. Also returns the log marginal likelihood."""
+    size = len(state.order)
+
+    def draw(node: Array, parents: Array, prior: Array, gamma: Array, normal: Array) -> tuple:
+        index, score, factor = families.family(evidence, node, parents, prior, width)
+        variance = factor[-1, -1] ** 2 / (2 * gamma)
+        slopes = jax.scipy.linalg.solve_triangular(
+            factor[:-1, :-1], factor[-1, :-1] + jnp.sqrt(variance) * normal, trans=1, lower=True
+        )
+        return jnp.zeros_like(prior).at[index].set(slopes, mode="drop"), variance, score
+
+    weights, variance, scores = jax.vmap(draw, (0, 1, 1, 0, 0), (1, 0, 0))(
+        jnp.arange(size, dtype=jnp.int32),
+        state.adjacency,
+        state.local_variance * state.global_variance[None],
+        gammas,
+        normals,
+    )
+    return state._replace(weights=weights, noise_variance=variance), scores.sum()
+
+
+def _horseshoe(draws: Array, state: State, prior: Prior, gammas: Array) -> State:
+    """Makalic and Schmidt's (2016) Gibbs step, from exponentials. Absent edges take no part."""
+    size = len(state.order)
+    half_squares = state.weights**2 / (2 * state.noise_variance[None])
+    auxiliary = draws[:size] / (1 + 1 / state.local_variance)
+    local = (auxiliary + half_squares / state.global_variance[None]) / draws[size:-1]
+    local = jnp.where(state.adjacency, local, state.local_variance)
+    auxiliary = draws[-1] / (prior.global_scale**-2 + 1 / state.global_variance)
+    return state._replace(
+        local_variance=local, global_variance=(auxiliary + (half_squares / local).sum(0)) / gammas
+    )
+
+
+def _rescale(state: State, prior: Prior, gammas: Array) -> State:
+    """Redraw each column's unit, which the ranks leave to the prior, along with its parameters."""
+    spread = state.local_variance * (state.global_variance * state.noise_variance)[None]
+    rate = prior.noise_rate / state.noise_variance + (state.weights**2 / (2 * spread)).sum(1)
+    unit = jnp.sqrt(rate / gammas)
+    return state._replace(
+        latent=state.latent * unit[:, None],
+        weights=state.weights * unit[None] / unit[:, None],
+        noise_variance=state.noise_variance * unit**2,
+    )
