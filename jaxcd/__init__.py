@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING
 from jaxcd.errors import DataError
 
 if TYPE_CHECKING:
-    from jaxcd import datasets, kernels, metrics, simulate
+    from jaxcd import bayes, datasets, kernels, metrics, plot, relaxation, simulate
+    from jaxcd.bayes.posterior import Posterior
+    from jaxcd.bayes.sampling import sample
     from jaxcd.covariance import Covariance
     from jaxcd.fitting import fit
     from jaxcd.graph import Graph
+    from jaxcd.knowledge import Knowledge
     from jaxcd.results import FitResult, SearchResult
     from jaxcd.scoring import Scores, score
     from jaxcd.searches import search
+    from jaxcd.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,12 +27,19 @@ __all__ = [
     "DataError",
     "FitResult",
     "Graph",
+    "Knowledge",
+    "Posterior",
     "Scores",
     "SearchResult",
+    "bayes",
     "datasets",
     "fit",
     "kernels",
+    "load",
     "metrics",
+    "plot",
+    "relaxation",
+    "sample",
     "score",
     "search",
     "simulate",
@@ -38,9 +49,13 @@ _HOMES = {
     "Covariance": "covariance",
     "FitResult": "results",
     "Graph": "graph",
+    "Knowledge": "knowledge",
+    "Posterior": "bayes.posterior",
     "Scores": "scoring",
     "SearchResult": "results",
     "fit": "fitting",
+    "load": "storage",
+    "sample": "bayes.sampling",
     "score": "scoring",
     "search": "searches",
 }

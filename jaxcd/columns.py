@@ -1,14 +1,17 @@
 """From a user's table to a matrix of numbers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from jaxcd.errors import DataError, check_distinct, listing
 
 MAX_VARIABLES = 1000
+_LEVELS_OF_A_COPY = 12
 
 
 def default_names(count: int) -> list[str]:
@@ -68,14 +71,48 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
     return values
 
 
-def refuse_matrix(values: Float[np.ndarray, "rows columns"]) -> None:
-    """Raise if what was given as observations is a covariance matrix or its lower triangle."""
+def observations(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
+    """``numbers``, unless the table is a covariance matrix or has an empty column."""
+    values = numbers(frame)
     square = values.shape[0] == values.shape[1] > 1
     if square and (np.isclose(values, values.T) | np.isnan(values + values.T)).all():
         raise DataError(
             "This is a covariance or correlation matrix, not rows of observations. Give its "
             "sample size: --num-samples N, or jaxcd.Covariance(matrix, N)."
         )
+    if len(values) and (empty := np.isnan(values).all(0)).any():
+        raise DataError(f"No values in column {listing(frame.columns[empty])}. Leave it out.")
+    return values
+
+
+def refuse_constant(constant: np.ndarray, names: Sequence[str]) -> None:
+    """Raise if any column is marked as constant."""
+    if constant.any():
+        culprits = listing(names[index] for index in np.flatnonzero(constant).tolist())
+        raise DataError(f"Constant column {culprits}: it has no variance to explain. Leave it out.")
+
+
+def refuse_copies(levels: Int[np.ndarray, "rows columns"], names: Sequence[str]) -> None:
+    """Raise if two columns have the same or the opposite ranks, too many to be a coincidence."""
+    seen: dict[bytes, str] = {}
+    for name, column in zip(names, levels.T, strict=True):
+        mirror = np.where(column < 0, -1, column.max() - column)
+        twin = seen.setdefault(min(column.tobytes(), mirror.tobytes()), name)
+        if twin != name and column.max() >= _LEVELS_OF_A_COPY:
+            raise DataError(
+                f"The columns {listing([twin, name])} rank the rows alike, as a copy or a "
+                "transform does. Leave one of them out."
+            )
+
+
+def rank_levels(data: pd.DataFrame | ArrayLike) -> Int[np.ndarray, "rows columns"]:
+    """Each cell's place among the distinct values of its column, from 0, or -1 if it is missing.
+
+    >>> rank_levels([[2.5], [1.0], [2.5], [float("nan")]]).ravel().tolist()
+    [1, 0, 1, -1]
+    """
+    ranks = pd.DataFrame(numbers(as_frame(data))).rank(method="dense")
+    return ranks.fillna(0).to_numpy(np.int32) - 1
 
 
 def normal_scores(values: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:

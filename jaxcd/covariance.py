@@ -69,13 +69,8 @@ class Covariance:
         check_choice("missing", missing, ("em", "listwise"))
         frame = column_checks.as_frame(data)
         names = tuple(frame.columns)
-        values = column_checks.numbers(frame)
-        column_checks.refuse_matrix(values)
+        values = column_checks.observations(frame)
         absent = np.isnan(values)
-        if len(values) and absent.all(0).any():
-            empty = listing(frame.columns[absent.all(0)])
-            raise DataError(f"No values in column {empty}. Leave it out.")
-
         unusable = absent.any(1) if missing == "listwise" else absent.all(1)
         dropped = int((unusable & ~absent.all(1)).sum())
         if unusable.any():
@@ -83,7 +78,7 @@ class Covariance:
         _check_enough_rows(
             len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped)
         )
-        _refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), names)
+        column_checks.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), names)
         if ranks:
             values = column_checks.normal_scores(values)
 
@@ -94,10 +89,10 @@ class Covariance:
                 f"{absent.sum():,} cells are missing. All {len(values):,} rows are used, through "
                 f"an EM covariance with an effective sample size of {size:,.0f}."
             )
-            return result
-        result = cls(np.atleast_2d(np.cov(values.T)), len(values), names=names)
-        if dropped:
-            result.note = f"{dropped:,} incomplete rows were dropped."
+        else:
+            result = cls(np.atleast_2d(np.cov(values.T)), len(values), names=names)
+            result.note = f"{dropped:,} incomplete rows were dropped." * bool(dropped)
+        result.note = f"{frame.attrs.get('note', '')} {result.note}".strip()
         return result
 
     @property
@@ -146,12 +141,6 @@ def _check_enough_rows(num_rows: float, names: Sequence[str], remark: str = "") 
         )
 
 
-def _refuse_constant(constant: np.ndarray, names: Sequence[str]) -> None:
-    if constant.any():
-        culprits = listing(names[index] for index in np.flatnonzero(constant).tolist())
-        raise DataError(f"Constant column {culprits}: it has no variance to explain. Leave it out.")
-
-
 def _standardise(matrix: np.ndarray) -> np.ndarray:
     spread = np.sqrt(np.diag(matrix))
     return matrix / spread[:, None] / spread
@@ -165,7 +154,7 @@ def _checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
     if (np.diag(matrix) < 0).any():
         name = names[int(np.diag(matrix).argmin())]
         raise DataError(f"The matrix is not positive definite: {name!r} has a negative variance.")
-    _refuse_constant(np.diag(matrix) == 0, names)
+    column_checks.refuse_constant(np.diag(matrix) == 0, names)
 
     correlation = _standardise(matrix)
     asymmetry = np.abs(correlation - correlation.T)

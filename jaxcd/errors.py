@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from numbers import Integral
 
 _MOST_NAMES = 8
 
@@ -42,3 +43,16 @@ def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
     """Raise unless an option has one of its allowed values."""
     if value not in choices:
         raise DataError(f"{option} is {value!r}; choose one of {listing(choices)}.")
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    """Raise unless an option is a whole number of at least ``least``."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise DataError(f"{option} is {value!r}; give a whole number from {least} up.")
+
+
+def check_seconds(time_limit: float | None) -> float:
+    """A time limit, which is infinite if none is given."""
+    if time_limit is not None and not time_limit >= 0:
+        raise DataError(f"time_limit is {time_limit}; give a number of seconds.")
+    return float("inf") if time_limit is None else time_limit

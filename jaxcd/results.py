@@ -1,12 +1,14 @@
 """What ``fit`` and ``search`` return."""
 
 import json
+import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
-from jaxcd import report
 from jaxcd.covariance import Covariance
 from jaxcd.graph import Graph
 
@@ -14,8 +16,34 @@ from jaxcd.graph import Graph
 FORMAT_VERSION = 1
 
 
+class Result:
+    """What every result can do. The modules that do it read results, so they load on use."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole result, atomically, to a file that ``jaxcd.load`` reads."""
+        from jaxcd import storage
+
+        storage.save(self, path)
+
+    def to_html(self) -> str:
+        """A self-contained page with the summary, the figures and the tables."""
+        from jaxcd.reports import page
+
+        return page.document(self)
+
+    def _repr_html_(self) -> str:
+        from jaxcd.reports import page
+
+        return page.fragment(self)
+
+    def __repr__(self) -> str:
+        from jaxcd.reports import text
+
+        return text.summary(self)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class FitResult:
+class FitResult(Result):
     """A graph fitted by maximum likelihood.
 
     ``parameters`` has a row for each edge and each noise variance. Every latent has variance
@@ -43,7 +71,7 @@ class FitResult:
         """Plain values for JSON, with ``None`` for a figure that is undefined."""
         return {
             "format_version": FORMAT_VERSION,
-            **_graph_dict(self.graph),
+            **graph_dict(self.graph),
             "measured": list(self.covariance.names),
             "num_samples": self.covariance.num_samples,
             "note": self.covariance.note,
@@ -58,8 +86,26 @@ class FitResult:
             "parameters": plain(self.parameters).to_dict("records"),
         }
 
-    def __repr__(self) -> str:
-        return report.fit_text(self)
+
+class Stability(NamedTuple):
+    """How often each part of an answer recurs in searches of resampled data."""
+
+    num_resamples: int
+    #: For each latent: its measured children, and the share of searches that group just those.
+    groups: pd.DataFrame
+    #: For each edge, and each other one seen often: the share of searches that join its ends.
+    edges: pd.DataFrame
+    #: The share of searches in which two columns have a common latent parent.
+    together: Float[np.ndarray, "measured measured"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return {
+            "num_resamples": self.num_resamples,
+            "groups": self.groups.to_dict("records"),
+            "edges": self.edges.to_dict("records"),
+            "together": self.together.tolist(),
+        }
 
 
 class Alternative(NamedTuple):
@@ -71,7 +117,7 @@ class Alternative(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SearchResult:
+class SearchResult(Result):
     """The best structure found, and what is known about the rest.
 
     ``exact`` says that every structure of the class was fitted or excluded by a bound. No
@@ -89,6 +135,14 @@ class SearchResult:
     max_latents: int
     num_candidates: int
     class_size: int | None
+    #: For the continuous method, the loss and the constraint's violation at each step.
+    traces: pd.DataFrame | None = None
+    stability: "Stability | None" = None
+
+    @property
+    def at_max_latents(self) -> bool:
+        """Whether the answer has as many latents as were allowed, so that more might be better."""
+        return 0 < self.max_latents == len(self.graph.latents)
 
     @property
     def graph(self) -> Graph:
@@ -110,16 +164,15 @@ class SearchResult:
             "method": self.method,
             "criterion": self.criterion,
             "max_latents": self.max_latents,
+            "at_max_latents": self.at_max_latents,
+            "stability": self.stability and self.stability.to_dict(),
             "num_candidates": self.num_candidates,
             "class_size": self.class_size,
             "alternatives": [
-                {**_graph_dict(other.graph), "bic": other.bic, "delta_bic": other.delta_bic}
+                {**graph_dict(other.graph), "bic": other.bic, "delta_bic": other.delta_bic}
                 for other in self.alternatives
             ],
         }
-
-    def __repr__(self) -> str:
-        return report.search_text(self)
 
 
 def plain(table: pd.DataFrame | pd.Series) -> Any:
@@ -133,7 +186,8 @@ def to_json(values: dict[str, Any]) -> str:
     return json.dumps(values, indent=1, allow_nan=False) + "\n"
 
 
-def _graph_dict(graph: Graph) -> dict[str, Any]:
+def graph_dict(graph: Graph) -> dict[str, Any]:
+    """A graph and its equivalence class as plain values."""
     directed, undirected = graph.cpdag()
     return {
         "latents": list(graph.latents),

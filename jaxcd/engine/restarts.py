@@ -36,6 +36,8 @@ class Effort(NamedTuple):
     final_steps: int
 
 
+#: One rough run, to set aside hopeless candidates.
+GLANCE = Effort(1, 0, 1, 0.02, 0)
 #: For the thousands of candidates in a batch.
 STANDARD = Effort(4, 3, 16, 5e-5, 600)
 #: For scoring graphs with one parent a variable, whose starts cost little.

@@ -7,7 +7,7 @@ from jaxcd.covariance import Data, as_covariance
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import MAX_LATENTS
-from jaxcd.errors import DataError, check_choice, listing
+from jaxcd.errors import DataError, check_choice, check_count, check_seconds, listing
 from jaxcd.knowledge import Knowledge
 from jaxcd.results import SearchResult
 from jaxcd.searches import (
@@ -71,16 +71,14 @@ def search(
     check_choice("method", method, ("auto", "exact", "greedy") + ("exhaustive",) * latent)
     by_dimension = latent and method in ("auto", "exhaustive")
     check_choice("criterion", criterion, ("bic",) + ("dimension",) * by_dimension)
-    _check_count("min_children", min_children, 2)
-    _check_count("top", top, 0)
-    _check_count("seed", seed, 0)
+    check_count("min_children", min_children, 2)
+    check_count("top", top, 0)
+    check_count("seed", seed, 0)
     if max_latents is not None:
-        _check_count("max_latents", max_latents, int(latent))
-    if time_limit is not None and not time_limit >= 0:
-        raise DataError(f"time_limit is {time_limit}; give a number of seconds.")
+        check_count("max_latents", max_latents, int(latent))
 
     with driver.progress_bar(progress, "fits") as bar:
-        monitor = Monitor(time_limit, bar)
+        monitor = Monitor(check_seconds(time_limit), bar)
         problem = Problem(as_covariance(data))
         size = problem.num_measured
         if size > MAX_VARIABLES:
@@ -163,8 +161,3 @@ def _most_latents(problem: Problem, limit: int | None, each: int, least: int, wh
             f"{listing(problem.covariance.names)}."
         )
     return min(problem.num_measured // each, limit or MAX_LATENTS, MAX_LATENTS)
-
-
-def _check_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise DataError(f"{name} is {value!r}; give a whole number from {least} up.")

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from jaxcd.engine import driver
-from jaxcd.engine.restarts import STANDARD, Effort
+from jaxcd.engine.restarts import GLANCE, STANDARD, Effort
 from jaxcd.errors import DataError
 from jaxcd.searches import latent_dags, partitions
 from jaxcd.searches.enumeration import equivalence_classes
@@ -22,7 +22,6 @@ from jaxcd.searches.structures import Structures, saturated
 #: Above this, the bounds outgrow memory on ordinary data.
 MAX_UNLIMITED = 40
 
-_GLANCE = Effort(1, 0, 1, 0.02, 0)
 _SECOND_LOOK = STANDARD._replace(precision=1e-3)
 _STATEMENT = Effort(1, 0, 1, 2e-3, 200)
 # In units of BIC: after one rough run, after restarts on a boundary, and after restarts inside.
@@ -63,7 +62,7 @@ def _misfit(ranking: Ranking, fitted: Fitted) -> np.ndarray:
 
 def _resolve(ranking: Ranking, batch: Survivors) -> None:
     penalty = ranking.problem.log_samples
-    glance = ranking.fit(saturated(batch.labels), _GLANCE)
+    glance = ranking.fit(saturated(batch.labels), GLANCE)
     near = _misfit(ranking, glance) + penalty * batch.edges < ranking.allowance + _GLANCE_MARGIN
     if not near.any():
         return

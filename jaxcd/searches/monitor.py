@@ -19,7 +19,7 @@ class Monitor:
     budget stops a search at the same point on every machine.
     """
 
-    def __init__(self, time_limit: float | None, bar: tqdm) -> None:
+    def __init__(self, time_limit: float, bar: tqdm) -> None:
         self.best = math.inf
         self.lower_bound = -math.inf
         self.stage = "starting"
@@ -27,7 +27,7 @@ class Monitor:
         self.budget = math.inf
         #: Whether the time limit or Ctrl-C ended the search.
         self.cut_short = False
-        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self._deadline = time.monotonic() + time_limit
         self._bar = bar
 
     def charge(self, work: float, num_fits: int = 0) -> None:

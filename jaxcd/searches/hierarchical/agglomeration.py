@@ -4,7 +4,7 @@ If a cover of r latents is the only way out for some subtrees, their measured va
 rank r with all the others. Subtrees are joined at the lowest rank that passes a chi-square test.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import combinations
 from math import comb
@@ -41,43 +41,64 @@ def starts(problem: Problem, max_latents: int, monitor: Monitor) -> Iterator[Par
         return np.append(np.where(freedom > 0, score, np.inf), np.inf)
 
     for leniency in _LENIENCIES:
-        parents = [0] * size
-        # The top unit of each subtree, with the columns below it, and those of its first child.
-        below = {1 << node: 1 << node for node in range(size)}
-        first: dict[int, int] = {}
-        rank = 1
-        while rank <= 3 and comb(len(below), rank + 1) <= _MOST_TESTS:
-            groups = [
-                (excess(columns)[rank - 1], group, columns)
-                for count in range(2, rank + 2)
-                for group in combinations(below, count)
-                if sum(group).bit_count() > rank >= max(map(int.bit_count, group)) - 1
-                if excess(columns := sum(map(below.__getitem__, group)))[rank] < leniency
-            ]
-            if not groups:
-                rank += 1
-                continue
-            # Weak variables pass any test, so the group that most needs its rank goes first.
-            _, group, columns = max(groups)
-            siblings = (
-                unit
-                for unit in group
-                if unit in first and unit.bit_count() == rank
-                if excess(columns ^ first[unit])[rank] < leniency
-            )
-            home = next(siblings, as_set(range(len(parents), len(parents) + rank)))
-            if home.bit_length() - size >= max_latents + (len(group) == len(below)):
+        forest = _Forest(size, excess, leniency)
+        while forest.adopt() or forest.join(max_latents - 1):
+            pass
+        yield from _rooted(forest.parents, sum(forest.below), forest.covers(), size + max_latents)
+
+
+class _Forest:
+    def __init__(self, size: int, excess: Callable[[int], np.ndarray], leniency: float) -> None:
+        self._size, self._excess, self._leniency = size, excess, leniency
+        self.parents = [0] * size
+        #: The top unit of each subtree, with the columns below it.
+        self.below = {1 << node: 1 << node for node in range(size)}
+        self._first_child: dict[int, int] = {}
+
+    def covers(self) -> list[int]:
+        return [unit for unit in self.below if unit in self._first_child]
+
+    def adopt(self) -> bool:
+        """Give a cover a subtree that can stand in for its first child."""
+        options = []
+        for cover in self.covers():
+            for unit in self.below.keys() - {cover}:
+                columns = self.below[cover] | self.below[unit]
+                both = (columns, columns ^ self._first_child[cover])
+                options.append((max(self._excess(c)[cover.bit_count()] for c in both), cover, unit))
+        score, cover, unit = min(options, default=(np.inf, 0, 0))
+        if score < self._leniency:
+            self._attach(cover, [unit])
+        return bool(score < self._leniency)
+
+    def join(self, max_latents: int) -> bool:
+        """Put a new cover, as small as passes, over some subtrees."""
+        for rank in range(1, min(3, max_latents + self._size - len(self.parents)) + 1):
+            if comb(len(self.below), rank + 1) > _MOST_TESTS:
                 break
-            parents += [0] * (home.bit_length() - len(parents))
-            first.setdefault(home, below[group[0]])
-            for unit in group:
-                del below[unit]
-            for node in members(sum(group) & ~home):
-                parents[node] = home
-            below[home], rank = columns, 1
-        yield from _rooted(
-            parents, sum(below), [unit for unit in below if unit in first], size + max_latents
-        )
+            groups = [
+                (self._excess(columns)[rank - 1], group)
+                for count in range(2, rank + 2)
+                for group in combinations(self.below, count)
+                if sum(group).bit_count() > rank
+                if self._excess(columns := sum(map(self.below.__getitem__, group)))[rank]
+                < self._leniency
+            ]
+            if groups:
+                # Weak variables pass any test, so the group that most needs its rank goes first.
+                group = max(groups)[1]
+                cover = as_set(range(len(self.parents), len(self.parents) + rank))
+                self.parents += [0] * rank
+                self.below[cover], self._first_child[cover] = 0, self.below[group[0]]
+                self._attach(cover, group)
+                return True
+        return False
+
+    def _attach(self, cover: int, units: Iterable[int]) -> None:
+        for unit in units:
+            self.below[cover] |= self.below.pop(unit)
+            for node in members(unit):
+                self.parents[node] = cover
 
 
 def _rooted(parents: list[int], tops: int, covers: list[int], most: int) -> Iterator[Parents]:

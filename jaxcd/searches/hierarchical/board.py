@@ -57,12 +57,22 @@ class Board(Contest):
         return as_parents(layout, np.concatenate(padded))
 
     def fit(
-        self, parents: np.ndarray, effort: restarts.Effort, dimension: np.ndarray | None = None
+        self,
+        parents: np.ndarray,
+        effort: restarts.Effort,
+        guess: np.ndarray | None = None,
+        dimension: np.ndarray | None = None,
     ) -> Fitted:
         """Fit graphs, within the budget, without entering them."""
         layout = self.layout(parents.shape[2])
         parts = [
-            restarts.optimise(self.problem, layout, parents[piece], effort)
+            restarts.optimise(
+                self.problem,
+                layout,
+                parents[piece],
+                effort,
+                None if guess is None else guess[piece].__getitem__,
+            )
             for piece in self.slices(len(parents), _run_cost(layout) * effort.first_starts)
         ]
         discrepancy, _, _, position = map(np.concatenate, zip(*parts, strict=True))
@@ -142,4 +152,4 @@ def _renumber(parents: np.ndarray, position: np.ndarray) -> None:
 def _run_cost(layout: Layout) -> float:
     """The nominal seconds of one run of the optimiser."""
     measured, latents = layout.num_measured, layout.num_latents
-    return 5e-5 + 8e-7 * measured * latents**2 + 1e-7 * measured**2 * latents
+    return 5e-5 + 2e-6 * measured * latents**2 + 1e-7 * measured**2 * latents

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcd.engine import driver
 from jaxcd.engine.dimensions import dimensions
-from jaxcd.engine.restarts import STANDARD, Effort
+from jaxcd.engine.restarts import GLANCE, STANDARD
 from jaxcd.errors import DataError
 from jaxcd.searches.hierarchical.board import Board
 from jaxcd.searches.hierarchical.bounds import MAX_VARIABLES, Costs, assignments
@@ -17,7 +17,6 @@ from jaxcd.searches.sets import bits
 #: Past this many columns the class has over 500 million members.
 MAX_EXHAUSTIVE = 9
 
-_GLANCE = Effort(1, 0, 1, 0.02, 0)
 # In units of BIC. One rough run may overstate a candidate's score, but rarely by this much.
 _GLANCE_MARGIN = 30.0
 # A tie with the best is fitted too, since the simpler graph wins it.
@@ -92,11 +91,11 @@ def _fit(board: Board, waiting: list[tuple[np.ndarray, ...]], prune: bool) -> No
     waiting.clear()
     if prune and (hopeful := bound < board.monitor.best + _ROUNDING).any():
         parents, dimension = parents[hopeful], dimension[hopeful]
-        glance = board.fit(parents, _GLANCE, dimension)
+        glance = board.fit(parents, GLANCE, None, dimension)
         near = ~(glance.value > board.monitor.best + _GLANCE_MARGIN)
         board.num_fitted += int((~near).sum())
         parents, dimension = parents[near], dimension[near]
     elif prune:
         return
     if len(parents):
-        board.keep(parents, board.fit(parents, STANDARD, dimension))
+        board.keep(parents, board.fit(parents, STANDARD, None, dimension))

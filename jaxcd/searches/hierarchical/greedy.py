@@ -12,15 +12,15 @@ import numpy as np
 
 from jaxcd.bitsets import Parents, as_matrix
 from jaxcd.engine import driver
-from jaxcd.engine.restarts import Effort
+from jaxcd.engine.restarts import GLANCE, Effort
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.searches import clusterings
 from jaxcd.searches.hierarchical import agglomeration, moves
-from jaxcd.searches.hierarchical.board import Board
+from jaxcd.searches.hierarchical.board import Board, Fitted
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd_kernels.layout import path_model
 
-_EFFORT = Effort(2, 1, 3, 5e-3, 400)
+_EFFORT = Effort(2, 0, 2, 5e-3, 200)
 _GAIN = 0.01
 _WIDTH = 6
 _PATIENCE = 3
@@ -124,13 +124,22 @@ class _Climber:
             if key not in self._scores or (member and key not in self._entered):
                 fresh[key] = min(fresh.get(key, point), point, key=lambda other: other.faults)
         if fresh:
-            parents = self._board.stacked([point.parents for point in fresh.values()])
-            fitted = self._board.fit(parents, _EFFORT)
-            self._scores.update(zip(fresh, fitted.bic, strict=True))
             member = np.array([not (point.faults or point.breaches) for point in fresh.values()])
+            self._scores.update(zip(fresh, self._fit(list(fresh.values()), member), strict=True))
             self._entered.update(key for key, inside in zip(fresh, member, strict=True) if inside)
-            self._board.keep(parents[member], type(fitted)(*(part[member] for part in fitted)))
         return [p._replace(bic=self._scores[key]) for key, p in zip(keys, points, strict=True)]
+
+    def _fit(self, points: list[_Point], member: np.ndarray) -> np.ndarray:
+        """One rough run for all, and a closer look at the best inside and outside the class."""
+        parents = self._board.stacked([point.parents for point in points])
+        fitted = self._board.fit(parents, GLANCE)
+        order = np.argsort(fitted.bic)
+        best = np.concatenate([order[member[order]][:2], order[~member[order]][:2]])
+        closer = self._board.fit(parents[best], _EFFORT, fitted.position[best])
+        for whole, part in zip(fitted, closer, strict=True):
+            whole[best] = part
+        self._board.keep(parents[member], Fitted(*(part[member] for part in fitted)))
+        return fitted.bic
 
     def _allowed(self, graph: Parents) -> bool:
         small = len(graph) - self._size <= self._board.max_latents + 1
@@ -155,7 +164,7 @@ class _Climber:
     def _expected(self, graph: Parents) -> np.ndarray:
         parents = self._board.stacked([graph])
         layout = self._board.layout(parents.shape[2])
-        position = self._board.fit(parents, _EFFORT, np.zeros(1)).position
+        position = self._board.fit(parents, GLANCE).position
         weights, variance = driver.call(path_model, (layout,), parents[0, :, :, None], position.T)
         size = len(graph)
         return moves.expected_covariance(

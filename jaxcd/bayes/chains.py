@@ -1,0 +1,123 @@
+"""Start chains, and advance them on all workers."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy.special import ndtri
+
+from jaxcd.bayes import draws
+from jaxcd.bitsets import as_matrix
+from jaxcd.engine import driver
+from jaxcd.searches import families
+from jaxcd_kernels.bayes import sampler
+
+#: The sweeps between two returns to the host.
+CHUNK = 50
+
+_RESTARTS = 4
+# A node with a small global scale can take many negligible parents for a while.
+_SPARE_SLOTS = 12
+
+
+class Target(NamedTuple):
+    """The posterior to sample."""
+
+    levels: Int[np.ndarray, "nodes rows"]
+    #: Normal scores, or for the Gaussian likelihood the standardised data; 0 in a missing cell.
+    scores: Float[np.ndarray, "nodes rows"]
+    ranked: bool
+    prior: sampler.Prior
+    rules: sampler.EdgeRules
+
+
+def start(target: Target, chains: int, seed: int) -> sampler.State:
+    """Each chain at the local optimum that a greedy search reaches from its own random order."""
+    size, count = target.scores.shape
+    # The shrinkage keeps the search sane when the variables outnumber the rows.
+    gram = target.scores @ target.scores.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
+    correlation = gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
+    scores = families.Families(correlation, count, np.log(count * size), target.rules)
+
+    def one(chain: int) -> sampler.State:
+        generator = np.random.default_rng([seed, chain])
+        order = generator.permutation(size).tolist()
+        best = min(families.search(scores, generator, _RESTARTS, order))
+        latent = _untied(target.levels, generator) if target.ranked else target.scores
+        return sampler.init(latent, np.array(best.order), as_matrix(best.parents))  # type: ignore[arg-type]
+
+    return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
+
+
+def slots_for(num_parents: int, num_nodes: int) -> int:
+    """Room for more parents than any node has, in few sizes, since each must compile."""
+    width = -(-(num_parents + _SPARE_SLOTS) // 8) * 8
+    return width if width + 4 < num_nodes else num_nodes - 1
+
+
+def advance(
+    target: Target, states: sampler.State, width: int, seed: int, chunk: int
+) -> tuple[sampler.State, draws.Draws, int]:
+    """One chunk of sweeps: the new states, the draws, and the slots that were used.
+
+    If a node ever fills its slots, the chunk is made again with more, so they never truncate.
+    """
+    chains, size = states.order.shape
+    length = 1 if driver.on_cpu() else -(-chains // len(driver.devices()))
+    keys = np.array(
+        [np.random.SeedSequence([seed, chain, chunk]).generate_state(2) for chain in range(chains)]
+    )
+
+    def work(low: int) -> tuple:
+        some = jax.tree.map(lambda part: part[low : low + length], (keys, states))
+        arguments = (*some, target.levels, target.prior, target.rules)
+        return driver.call(sweeps, (width, target.ranked), *arguments)
+
+    while True:
+        moved, (*trace, most) = driver.concatenate(driver.parallel(work, range(0, chains, length)))
+        if most.max() < width or width == size - 1:
+            return moved, draws.from_sweeps(*(part.swapaxes(0, 1) for part in trace)), width
+        width = slots_for(width, size)
+
+
+def sweeps(
+    width: int,
+    ranked: bool,
+    keys: Array,
+    states: sampler.State,
+    levels: Array,
+    prior: sampler.Prior,
+    rules: sampler.EdgeRules,
+) -> tuple[sampler.State, tuple[Array, ...]]:
+    """The compiled program: a chunk of sweeps for a batch of chains."""
+
+    def sweep(key: Array, state: sampler.State, index: Array) -> tuple[sampler.State, tuple]:
+        state, info = sampler.step(
+            jax.random.fold_in(key, index),
+            state,
+            levels,
+            prior,
+            rules,
+            max_parents=width,
+            ranked=ranked,
+        )
+        effects = info.effects.astype(jnp.float32)
+        return state, (effects, state.order, info.log_posterior, info.most_parents)
+
+    def run(chain: tuple[Array, sampler.State]) -> tuple:
+        key = jax.random.wrap_key_data(chain[0], impl="threefry2x32")
+        return jax.lax.scan(partial(sweep, key), chain[1], jnp.arange(CHUNK))
+
+    # A lone chain keeps its branches, which vmap would turn into selections.
+    return (jax.vmap(run) if len(keys) > 1 else partial(jax.lax.map, run))((keys, states))
+
+
+def _untied(levels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Normal scores with ties broken at random, and random values in the missing cells."""
+    jitter = generator.normal(size=levels.shape)
+    place = np.lexsort((jitter, levels, levels < 0)).argsort(1)
+    share = (place + 1) / ((levels >= 0).sum(1, keepdims=True) + 1)
+    return np.where(levels >= 0, ndtri(share), jitter)

@@ -1,0 +1,67 @@
+"""The draws of several chains, stored by their edges."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+
+_CELLS_AT_ONCE = 2**22
+
+
+class Draws(NamedTuple):
+    """A row for each draw. The chains take turns, so row ``d * chains + c`` is draw d of chain c."""
+
+    #: Standardised weights, with edge i -> j in column ``i * nodes + j``.
+    effects: sparse.csr_array
+    orders: Int[np.ndarray, "rows nodes"]
+    log_posterior: Float[np.ndarray, " rows"]
+
+    @property
+    def num_nodes(self) -> int:
+        """The variables."""
+        return self.orders.shape[1]
+
+    def take(self, rows: np.ndarray | slice) -> "Draws":
+        """Some of the draws."""
+        return Draws(*(part[rows] for part in self))
+
+    def matrices(self) -> Iterator[Float[np.ndarray, "some nodes nodes"]]:
+        """The weights as matrices, a block of draws at a time."""
+        size = self.num_nodes
+        length = max(1, _CELLS_AT_ONCE // size**2)
+        for low in range(0, len(self.orders), length):
+            yield self.effects[low : low + length].toarray().reshape(-1, size, size)
+
+    def block_diagonal(self) -> sparse.csr_array:
+        """The weights of all draws as one graph, in which each draw has its own nodes."""
+        size, edges = self.num_nodes, self.effects.tocoo()
+        ends = [edges.row.astype(np.int64) * size + end for end in np.divmod(edges.col, size)]
+        return sparse.csr_array((edges.data.astype(float), ends), (self.orders.size,) * 2)
+
+    def edge_probability(self) -> Float[np.ndarray, "nodes nodes"]:
+        """The share of draws that hold each directed edge."""
+        counts = np.bincount(self.effects.indices, minlength=self.num_nodes**2)
+        return counts.reshape(self.num_nodes, -1) / len(self.orders)
+
+    def adjacent(self, first: np.ndarray, second: np.ndarray) -> Bool[np.ndarray, "rows pairs"]:
+        """Whether each draw joins each pair."""
+        size = self.num_nodes
+        both = self.effects[:, first * size + second] + self.effects[:, second * size + first]
+        return (both != 0).toarray()
+
+
+def from_sweeps(effects: np.ndarray, orders: np.ndarray, log_posterior: np.ndarray) -> Draws:
+    """Pack arrays whose leading axes are the draw and the chain."""
+    size = orders.shape[-1]
+    packed = sparse.csr_array(effects.reshape(-1, size**2))
+    return Draws(packed, orders.reshape(-1, size).astype(np.int16), log_posterior.ravel())
+
+
+def joined(parts: Sequence[Draws]) -> Draws:
+    """One after another."""
+    effects, orders, log_posterior = zip(*parts, strict=True)
+    return Draws(
+        sparse.vstack(effects, "csr"), np.concatenate(orders), np.concatenate(log_posterior)
+    )

@@ -1,0 +1,179 @@
+"""What ``sample`` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcd.bayes import convergence, summaries
+from jaxcd.bayes.draws import Draws
+from jaxcd.bayes.runs import Run
+from jaxcd.errors import DataError, check_known
+from jaxcd.graph import Graph
+from jaxcd.knowledge import Knowledge
+from jaxcd.results import FORMAT_VERSION, Result, graph_dict, plain
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Result):
+    """Draws of the DAG and its weights. Effects are in standard deviations of the latent scale."""
+
+    names: tuple[str, ...]
+    num_samples: int
+    likelihood: str
+    knowledge: Knowledge
+    run: Run
+    note: str = ""
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The draws after the warm-up, in compact form."""
+        return self.run.draws()
+
+    @property
+    def edge_probability(self) -> pd.DataFrame:
+        """The probability that the row is a direct cause of the column."""
+        return self._table(self.draws.edge_probability())
+
+    @property
+    def adjacency_probability(self) -> pd.DataFrame:
+        """The probability of an edge between two variables, in either direction."""
+        directed = self.draws.edge_probability()
+        return self._table(np.minimum(directed + directed.T, 1))
+
+    def effect_probability(self, size: float) -> pd.DataFrame:
+        """The probability of an edge, in either direction, whose weight exceeds ``size``.
+
+        The horseshoe admits edges of negligible weight, and this leaves them out.
+        """
+        large = self.draws._replace(effects=abs(self.draws.effects) > size).edge_probability()
+        return self._table(large + large.T)
+
+    def median_graph(self) -> Graph:
+        """A DAG on the pairs with probability over one half. Read directions from ``cpdag()``."""
+        return self._median
+
+    def map_graph(self) -> Graph:
+        """A DAG of the equivalence class that was drawn most often."""
+        return Graph.from_adjacency(summaries.map_graph(self.draws), self.names)
+
+    def total_effect(self, cause: str, effect: str) -> Float[np.ndarray, " draws"]:
+        """Each draw's change in ``effect`` for a unit change in ``cause``, one chain after another.
+
+        It is zero in the draws that have no directed path between them.
+        """
+        check_known((str(cause), str(effect)), self.names)
+        values = self._effects_of(self.names.index(str(cause)))[:, self.names.index(str(effect))]
+        return self._by_chain(values).ravel()
+
+    def total_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """For each ordered pair: the chance of a directed path, the mean, and a central interval."""
+        if not 0 < level < 1:
+            raise DataError(f"level is {level}; give a probability, such as 0.95.")
+        rows = []
+        for cause in range(len(self.names)):
+            values = self._effects_of(cause)
+            limits = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+            rows.append(
+                np.column_stack([(values != 0).mean(0), values.mean(0), *limits.astype(float)])
+            )
+        index = pd.MultiIndex.from_product([self.names] * 2, names=["cause", "effect"])
+        table = pd.DataFrame(np.vstack(rows), index, ["probability", "mean", "lower", "upper"])
+        return table[~np.eye(len(self.names), dtype=bool).ravel()]
+
+    @cached_property
+    def convergence(self) -> convergence.Convergence:
+        """The largest R-hat over the log posterior and the pairs with probability 0.05 to 0.95."""
+        return convergence.assess(self.draws, self.run.plan.chains)
+
+    @property
+    def converged(self) -> bool:
+        """Whether that R-hat is at most 1.05."""
+        return self.convergence.reached
+
+    def diagnostics(self) -> pd.DataFrame:
+        """The split R-hat and effective sample size of each pair's adjacency indicator."""
+        first, second = np.triu_indices(len(self.names), 1)
+        r_hat, ess = convergence.of_pairs(self.draws, self.run.plan.chains, first, second)
+        names = np.array(self.names, object)
+        index = pd.MultiIndex.from_arrays([names[first], names[second]], names=["first", "second"])
+        probability = self.adjacency_probability.to_numpy()[first, second]
+        return pd.DataFrame({"probability": probability, "r_hat": r_hat, "ess": ess}, index)
+
+    def traces(self) -> dict[str, Float[np.ndarray, "chains draws"]]:
+        """The log posterior and the number of edges along each chain."""
+        return {
+            "log_posterior": self._by_chain(self.draws.log_posterior),
+            "num_edges": self._by_chain(np.diff(self.draws.effects.indptr)),
+        }
+
+    def to_datatree(self) -> "xarray.DataTree":
+        """The draws as ArviZ reads them: ``weight`` and ``edge`` by cause and effect, and traces."""
+        import xarray
+
+        size, axes = len(self.names), ("chain", "draw")
+        weight = self._by_chain(self.draws.effects.toarray().reshape(-1, size, size))
+        traces = self.traces()
+        numbers = {
+            axis: np.arange(length) for axis, length in zip(axes, weight.shape, strict=False)
+        }
+        variables = {
+            "weight": ((*axes, "cause", "effect"), weight),
+            "edge": ((*axes, "cause", "effect"), (weight != 0).astype(np.int8)),
+            "num_edges": (axes, traces["num_edges"]),
+        }
+        labels = {**numbers, "cause": list(self.names), "effect": list(self.names)}
+        return xarray.DataTree.from_dict(
+            {
+                "posterior": xarray.Dataset(variables, labels),
+                "sample_stats": xarray.Dataset({"lp": (axes, traces["log_posterior"])}, numbers),
+            }
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON. The graph's keys describe the median graph."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **graph_dict(self.median_graph()),
+            "measured": list(self.names),
+            "num_samples": self.num_samples,
+            "note": self.note,
+            "likelihood": self.likelihood,
+            "converged": self.converged,
+            "r_hat": plain(pd.Series([self.convergence.r_hat]))[0],
+            "chains": self.run.plan.chains,
+            "sweeps": self.run.sweeps,
+            "adjacency_probability": self.adjacency_probability.to_numpy().tolist(),
+            "edge_probability": self.edge_probability.to_numpy().tolist(),
+            "map_graph": graph_dict(self.map_graph()),
+        }
+
+    @cached_property
+    def _median(self) -> Graph:
+        adjacency = summaries.median_graph(self.draws, self.knowledge.edge_rules(self.names))
+        return Graph.from_adjacency(adjacency, self.names)
+
+    def _table(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, list(self.names), list(self.names))
+
+    def _by_chain(self, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(-1, self.run.plan.chains, *rows.shape[1:]).swapaxes(0, 1)
+
+    @cached_property
+    def _backward(self) -> Any:
+        return self.draws.block_diagonal().T.tocsr()
+
+    def _effects_of(self, cause: int) -> Float[np.ndarray, "rows nodes"]:
+        """The total effects of one variable in every draw, summed over ever longer paths."""
+        wave = np.zeros(self.draws.orders.shape)
+        wave[:, cause] = 1
+        total = wave = wave.ravel()
+        while (wave := self._backward @ wave).any():
+            total = total + wave
+        return total.reshape(self.draws.orders.shape)

@@ -1,0 +1,168 @@
+"""``sample``: the posterior over DAGs."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxcd import columns, storage
+from jaxcd.bayes import chains as chain_engine
+from jaxcd.bayes.posterior import Posterior
+from jaxcd.bayes.runs import Plan, Run
+from jaxcd.covariance import Covariance
+from jaxcd.engine import driver
+from jaxcd.errors import DataError, check_choice, check_count, check_seconds
+from jaxcd.knowledge import Knowledge
+from jaxcd_kernels.bayes.sampler import Prior
+
+MAX_VARIABLES = 200
+MAX_CELLS = 5 * 10**7
+#: The most of chains x draws x variables, which bounds the memory of the stored draws.
+MAX_STORED = 2 * 10**8
+
+# The default cap, in nominal seconds of one core for each chain.
+_WORK = 250.0
+_SAVE_EVERY = 30.0
+
+
+def sample(
+    data: pd.DataFrame | ArrayLike,
+    *,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    knowledge: Knowledge | None = None,
+    seed: int = 0,
+    likelihood: str = "rank",
+    prior: Prior | None = None,
+    max_sweeps: int | None = None,
+    time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> Posterior:
+    """Sample the NPN-DAG-HS posterior over DAGs, from the order within each column alone.
+
+    Columns may be skewed, ordinal, binary or incomplete. ``likelihood="gaussian"`` takes the
+    standardised values as they are, for comparison.
+
+    Each chain makes ``warmup`` sweeps and then ``draws`` more. Without ``draws`` the run goes
+    on until R-hat is at most 1.05, or until ``max_sweeps``, whose default falls with the table's
+    size. After ``time_limit`` seconds, or at Ctrl-C, the draws so far are returned.
+
+    The run is saved at ``checkpoint`` as it goes. The same call resumes it from there, and gives
+    the draws that it would have given without a break.
+    """
+    check_choice("likelihood", likelihood, ("rank", "gaussian"))
+    check_count("chains", chains, 1)
+    check_count("seed", seed, 0)
+    for name, value, least in (
+        ("warmup", warmup, 0),
+        ("draws", draws, 4),
+        ("max_sweeps", max_sweeps, 1),
+    ):
+        if value is not None:
+            check_count(name, value, least)
+    deadline = time.monotonic() + check_seconds(time_limit)
+    frame, knowledge = _table(data), knowledge or Knowledge()
+    target = _target(frame, likelihood == "rank", prior or Prior(), knowledge)
+    names, (size, count) = tuple(frame.columns), target.levels.shape
+    if (
+        chains * ((warmup or 0) + (draws or 4000)) * size > MAX_STORED
+        or chains * size * count > 8 * MAX_CELLS
+    ):
+        raise DataError(
+            f"{chains:,} chains of this length would not fit in memory: chains x sweeps x "
+            f"variables may be {MAX_STORED:,} at most. Ask for fewer."
+        )
+    if max_sweeps is None:
+        cost = 5e-4 + 2.5e-7 * size * count + 2e-6 * size**2
+        max_sweeps = (warmup or 0) + (10**12 if draws else int(np.clip(_WORK / cost, 2000, 10**5)))
+
+    plan = Plan(int(chains), warmup and int(warmup), draws and int(draws), int(seed))
+    path = None if checkpoint is None else Path(checkpoint)
+    run = _begin(target, plan, names, path)
+
+    def result() -> Posterior:
+        note = frame.attrs.get("note", "")
+        posterior = Posterior(names, count, likelihood, knowledge, run, note)
+        if path:
+            posterior.save(path)
+        return posterior
+
+    saved = 0.0
+    with driver.progress_bar(progress, "sweeps") as bar:
+        try:
+            while not run.sweeps or not (
+                run.finished or run.sweeps >= max_sweeps or time.monotonic() > deadline
+            ):
+                run = run.advanced(target)
+                bar.update(run.sweeps - bar.n)
+                if path and time.monotonic() > saved + _SAVE_EVERY:
+                    result()
+                    saved = time.monotonic()
+        except KeyboardInterrupt:
+            if not run.sweeps:
+                raise
+    return result()
+
+
+def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
+    if isinstance(data, Covariance):
+        raise DataError("sample needs rows of observations: a covariance matrix has no ranks.")
+    frame = columns.as_frame(data)
+    if not 2 <= frame.shape[1] <= MAX_VARIABLES or frame.size > MAX_CELLS:
+        raise DataError(
+            f"The data have {len(frame):,} rows and {frame.shape[1]:,} columns. sample takes 2 to "
+            f"{MAX_VARIABLES} columns, and {MAX_CELLS:,} cells at most."
+        )
+    if len(frame) < 3:
+        raise DataError(f"Too few rows: {len(frame)}. At least 3 are needed.")
+    return frame
+
+
+def _target(
+    frame: pd.DataFrame, ranked: bool, prior: Prior, knowledge: Knowledge
+) -> chain_engine.Target:
+    values = columns.observations(frame)
+    values = values[~np.isnan(values).all(1)]
+    columns.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), frame.columns)
+    prior = Prior(*map(float, prior._replace(edge_beta=prior.edge_counts(values.shape[1])[1])))  # type: ignore[arg-type]
+    if not all(0 < value < np.inf for value in prior):  # type: ignore[operator]
+        raise DataError(f"Every hyperparameter must be positive and finite, and they are {prior}.")
+    if ranked:
+        scores = columns.normal_scores(values)
+    else:
+        scores = (values - np.nanmean(values, 0)) / np.nanstd(values, 0)
+    levels = columns.rank_levels(values)
+    columns.refuse_copies(levels, frame.columns)
+    rules = knowledge.edge_rules(list(frame.columns))
+    return chain_engine.Target(
+        levels.T.copy(), np.nan_to_num(scores.T).copy(), ranked, prior, rules
+    )
+
+
+def _begin(
+    target: chain_engine.Target, plan: Plan, names: tuple[str, ...], path: Path | None
+) -> Run:
+    """The saved run if there is one, and otherwise a new one."""
+    digest = hashlib.sha256(repr((names, target.ranked, target.prior)).encode())
+    for part in (target.levels if target.ranked else target.scores.round(9), *target.rules):
+        digest.update(np.asarray(part).tobytes())
+    if path and path.exists():
+        saved = storage.load(path)
+        if not isinstance(saved, Posterior) or (saved.run.fingerprint, saved.run.plan) != (
+            digest.hexdigest(),
+            plan,
+        ):
+            raise DataError(
+                f"{path} holds a run with other data or options, and is left as it is. Repeat "
+                "that call to resume it, or choose another checkpoint."
+            )
+        return saved.run
+    states = chain_engine.start(target, plan.chains, plan.seed)
+    width = chain_engine.slots_for(int(states.adjacency.sum(1).max()), len(names))
+    return Run(plan, digest.hexdigest(), states, width, [])
