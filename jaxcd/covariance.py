@@ -1,6 +1,7 @@
 """The one summary of the data that the Gaussian methods need."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ from jaxcd.missing import effective_size, em_covariance
 # Below this eigenvalue of the correlation matrix, rounding decides between candidates.
 _LEAST_EIGENVALUE = 1e-9
 _ASYMMETRY = 1e-6
+_MOST_CELLS_KEPT = 5 * 10**6
+_RESAMPLING_TRIALS = 20
 
 
 class Covariance:
@@ -31,6 +34,8 @@ class Covariance:
     names: tuple[str, ...]
     #: What was done about missing cells, in words that a result repeats.
     note: str = ""
+    #: The observations behind the matrix, kept for resampling unless they are very many.
+    rows: Float[np.ndarray, "rows measured"] | None = None
 
     def __init__(
         self, matrix: ArrayLike, num_samples: float, *, names: Iterable[object] | None = None
@@ -92,6 +97,7 @@ class Covariance:
         else:
             result = cls(np.atleast_2d(np.cov(values.T)), len(values), names=names)
             result.note = f"{dropped:,} incomplete rows were dropped." * bool(dropped)
+        result.rows = values if values.size <= _MOST_CELLS_KEPT else None
         result.note = f"{frame.attrs.get('note', '')} {result.note}".strip()
         return result
 
@@ -113,6 +119,23 @@ class Covariance:
         result.note = self.note
         return result
 
+    def resampled(self, generator: np.random.Generator) -> "Covariance":
+        """The covariance of a bootstrap sample of the rows, or without them a Wishart draw."""
+        size = self.num_samples
+        if self.rows is None:
+            lower = np.tril(generator.normal(size=self.matrix.shape), -1)
+            lower += np.diag(np.sqrt(generator.chisquare(size - 1 - np.arange(len(lower)))))
+            root = np.linalg.cholesky(self.matrix) @ lower
+            return Covariance(root @ root.T / (size - 1), size, names=self.names)
+        for _ in range(_RESAMPLING_TRIALS):
+            # A rare answer may be left out, so that its column is constant.
+            with suppress(DataError):
+                rows = generator.choice(self.rows, len(self.rows))
+                return Covariance.from_data(pd.DataFrame(rows, columns=self.names))
+        raise DataError(
+            f"Too few distinct rows to resample: {size:,.0f} for {len(self.names)} columns."
+        )
+
     def __repr__(self) -> str:
         return f"Covariance({len(self.names)} variables, num_samples={self.num_samples:g})"
 
@@ -120,12 +143,17 @@ class Covariance:
 Data: TypeAlias = Covariance | pd.DataFrame | ArrayLike
 
 
-def as_covariance(data: Data, names: Sequence[str] | None = None) -> Covariance:
+def as_covariance(
+    data: Data, names: Sequence[str] | None = None, *, ranks: bool = False
+) -> Covariance:
     """Summarise any accepted form of data, keeping only the named columns, in data order."""
     if isinstance(data, Covariance):
+        if ranks:
+            raise DataError("ranks needs rows of observations, not a matrix.")
         return data if names is None else data.select(_in_order(names, data.names))
     frame = column_checks.as_frame(data)
-    return Covariance.from_data(frame if names is None else frame[_in_order(names, list(frame))])
+    chosen = frame if names is None else frame[_in_order(names, list(frame))]
+    return Covariance.from_data(chosen, ranks=ranks)
 
 
 def _in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:

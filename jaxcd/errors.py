@@ -45,10 +45,11 @@ def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
         raise DataError(f"{option} is {value!r}; choose one of {listing(choices)}.")
 
 
-def check_count(option: str, value: object, least: int) -> None:
-    """Raise unless an option is a whole number of at least ``least``."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise DataError(f"{option} is {value!r}; give a whole number from {least} up.")
+def check_count(option: str, value: object, least: int, most: int | None = None) -> None:
+    """Raise unless an option is a whole number in a range."""
+    if not isinstance(value, Integral) or not least <= int(value) <= (most or int(value)):
+        end = f"to {most:,}" if most else "up"
+        raise DataError(f"{option} is {value!r}; give a whole number from {least} {end}.")
 
 
 def check_seconds(time_limit: float | None) -> float:

@@ -22,12 +22,12 @@ def starts(
     found = list(dict.fromkeys(map(tuple, _clusterings(sample, least, most))))
     if grouping:
         wishes = [*found, *(np.arange(len(sample)) % count for count in range(2, most + 1))]
-        repaired = (_repaired(np.array(labels), least, grouping) for labels in wishes)
-        found = list(dict.fromkeys(filter(None, repaired)))
+        fair = (repaired(np.array(labels), least, grouping) for labels in wishes)
+        found = list(dict.fromkeys(filter(None, fair)))
     return np.array(found, np.int8).reshape(-1, len(sample))
 
 
-def _repaired(wish: np.ndarray, least: int, grouping: Grouping) -> tuple[int, ...] | None:
+def repaired(wish: np.ndarray, least: int, grouping: Grouping) -> tuple[int, ...] | None:
     """A partition into as many clusters that respects the grouping, by backtracking."""
     count, labels, trials = int(wish.max()) + 1, np.full(len(wish), -1), iter(range(_MOST_TRIALS))
     blocks = [list(items) for items in grouping.together]

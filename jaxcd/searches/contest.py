@@ -96,6 +96,13 @@ class Contest:
         effort = restarts.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
         return effort if starts else effort._replace(precision=1e-5, final_steps=600)
 
+    @staticmethod
+    def graph(parents: Bool[np.ndarray, "nodes latents"], problem: Problem) -> Graph:
+        """Name a structure whose unused latents come last."""
+        size = problem.num_measured + int(parents.any(0).sum())
+        adjacency = as_adjacency(parents[None])[0, :size, :size]
+        return Graph.from_adjacency(adjacency, problem.covariance.names)
+
     def result(
         self,
         layout: Layout,
@@ -105,16 +112,11 @@ class Contest:
         order: Int[np.ndarray, " batch"],
     ) -> tuple[FitResult, tuple[Alternative, ...]]:
         """The winner's fit and the runners-up, from fits in the user's order of columns."""
-
-        def graph(index: int) -> Graph:
-            size = layout.num_measured + int(parents[index].any(0).sum())
-            adjacency = as_adjacency(parents[[index]])[0, :size, :size]
-            return Graph.from_adjacency(adjacency, self.original.covariance.names)
-
+        graphs = [self.graph(one, self.original) for one in parents]
         winner, *others = order[: self.top + 1]
         optimum = restarts.Optima(*(part[[winner]] for part in optima))
-        fit = fitting.describe(self.original, graph(winner), layout, parents[[winner]], optimum)
+        fit = fitting.describe(self.original, graphs[winner], layout, parents[[winner]], optimum)
         return fit, tuple(
-            Alternative(graph(i), float(bic[i]), max(float(bic[i] - bic[winner]), 0.0))
+            Alternative(graphs[i], float(bic[i]), max(float(bic[i] - bic[winner]), 0.0))
             for i in others
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxcd.engine.restarts import Effort
 from jaxcd.engine.routes import resized
+from jaxcd.graph import Graph
 from jaxcd.searches import clusterings
 from jaxcd.searches.moves import Candidate, Neighbourhood, proposed_dags
 from jaxcd.searches.ranking import Fitted, Ranking
@@ -19,8 +20,8 @@ _PATIENCE = 3
 _NUM_STARTS = 4
 
 
-def run(ranking: Ranking, seed: int) -> None:
-    """Climb from the best few clusterings of the variables."""
+def run(ranking: Ranking, seed: int, given: Graph | None = None) -> None:
+    """Climb from the best few clusterings of the variables, or a given graph and the best one."""
     ranking.monitor.stage = "local search"
     climber = _Climber(ranking, np.random.default_rng(seed))
     sample, most = ranking.problem.correlation, ranking.layout(1).num_latents
@@ -32,7 +33,12 @@ def run(ranking: Ranking, seed: int) -> None:
     size = int(partitions.max()) + 1
     dags = np.concatenate([resized(tree[None], size) for tree in trees])
     starts = ranking.enter(Structures(partitions, dags), _FROM_SCRATCH)
-    for index in np.argsort(starts.bic, kind="stable")[:_NUM_STARTS]:
+    if given:
+        measured = ranking.problem.num_measured
+        rows = given.to_adjacency(ranking.problem.covariance.names)[None, measured:]
+        known = Structures(rows[:, :, :measured].argmax(1).astype(np.int8), rows[:, :, measured:])
+        climber.climb(ranking.enter(known, _FROM_SCRATCH))
+    for index in np.argsort(starts.bic, kind="stable")[: 1 if given else _NUM_STARTS]:
         climber.climb(starts.take(slice(index, index + 1)))
 
 

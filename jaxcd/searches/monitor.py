@@ -19,7 +19,7 @@ class Monitor:
     budget stops a search at the same point on every machine.
     """
 
-    def __init__(self, time_limit: float, bar: tqdm) -> None:
+    def __init__(self, time_limit: float, bar: tqdm, most_work: float = math.inf) -> None:
         self.best = math.inf
         self.lower_bound = -math.inf
         self.stage = "starting"
@@ -28,7 +28,7 @@ class Monitor:
         #: Whether the time limit or Ctrl-C ended the search.
         self.cut_short = False
         self._deadline = time.monotonic() + time_limit
-        self._bar = bar
+        self._bar, self._most_work = bar, most_work
 
     def charge(self, work: float, num_fits: int = 0) -> None:
         """Count work that is about to be done, or stop. Nothing stops before a first answer."""
@@ -49,7 +49,7 @@ class Monitor:
     @contextmanager
     def phase(self, budget: float = math.inf) -> Iterator[None]:
         """Run until the total work reaches ``budget``, the time is up, or Ctrl-C is pressed."""
-        self.budget = budget
+        self.budget = min(budget, self._most_work)
         try:
             with suppress(_Stop):
                 yield

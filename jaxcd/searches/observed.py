@@ -11,11 +11,12 @@ from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
 from jaxcd.fitting import fit
 from jaxcd.graph import Graph
-from jaxcd.knowledge import Knowledge
 from jaxcd.results import Alternative, FitResult
 from jaxcd.searches import families
+from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import class_keys, distinct_rows
 from jaxcd.searches.monitor import Monitor
+from jaxcd.searches.moves import ancestry
 
 #: Dynamic programming holds a table of 2**(m - 1) scores for each of m variables.
 MAX_EXACT = 25
@@ -38,12 +39,12 @@ def check_exact(num_measured: int) -> None:
 class Search:
     """The DAGs seen so far, over the variables in an order that the data decide."""
 
-    def __init__(self, original: Problem, monitor: Monitor, knowledge: Knowledge) -> None:
-        self._original, self._monitor = original, monitor
+    def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
+        self._original, self._monitor, self._top = original, monitor, rules.top
         problem = self._problem = original.sorted()[0]
-        rules = knowledge.edge_rules(problem.covariance.names)
+        masks = rules.knowledge.edge_rules(problem.covariance.names)
         self._families = families.Families(
-            problem.correlation, problem.num_samples, problem.log_samples, rules
+            problem.correlation, problem.num_samples, problem.log_samples, masks
         )
         size = np.array(problem.num_measured)
         # The BIC is this plus the sum of the local scores.
@@ -51,11 +52,23 @@ class Search:
         self.seen: dict[tuple[int, ...], float] = {}
         monitor.prove(float(problem.bic(np.zeros(()), size)))
 
-    def greedy(self, seed: int) -> None:
+    @property
+    def num_fitted(self) -> int:
+        """The DAGs that were scored whole."""
+        return len(self.seen)
+
+    def best_graph(self) -> Graph:
+        """The best DAG so far."""
+        return self._graph(as_matrix(min(self.seen, key=self.seen.__getitem__)))
+
+    def greedy(self, seed: int, given: Graph | None = None) -> None:
         """Local search, restarted from random changes to the best order."""
         self._monitor.stage = "local search"
-        charged = 0.0
-        for found in families.search(self._families, np.random.default_rng(seed), _RESTARTS):
+        charged, order = 0.0, None
+        if given:
+            ancestors = ancestry(given.to_adjacency(self._problem.covariance.names))
+            order = np.argsort(ancestors.sum(0), kind="stable").tolist()
+        for found in families.search(self._families, np.random.default_rng(seed), _RESTARTS, order):
             self._record(found.parents, found.score)
             self._monitor.charge(self._families.work - charged, 1)
             charged = self._families.work
@@ -116,9 +129,9 @@ class Search:
         self._record(tuple(parents), best[-1])
         self._monitor.prove(math.inf)
 
-    def finish(self, top: int) -> tuple[FitResult, tuple[Alternative, ...]]:
+    def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
         """The best DAG's fit, and the best others seen, its neighbours among them."""
-        winner = min(self.seen, key=self.seen.__getitem__)
+        winner, top = min(self.seen, key=self.seen.__getitem__), self._top
         changes = np.array([self._families.toggles(*family)[1] for family in enumerate(winner)])
         np.fill_diagonal(changes, np.inf)
         for flat in np.argsort(changes, axis=None)[: min(4 * top, changes.size - len(changes))]:

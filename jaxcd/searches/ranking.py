@@ -10,6 +10,7 @@ from jaxcd.engine import driver, restarts
 from jaxcd.engine.dimensions import dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import search_layout
+from jaxcd.graph import Graph
 from jaxcd.results import Alternative, FitResult
 from jaxcd.searches.contest import Contest, Rules
 from jaxcd.searches.enumeration import distinct_rows
@@ -86,6 +87,12 @@ class Ranking(Contest):
         if not self.grouping:
             return np.ones(len(labels), bool)
         return self.grouping.breaches(labels[:, :, None] == np.arange(self.max_latents)) == 0
+
+    def best_graph(self) -> Graph:
+        """The best structure so far."""
+        return self.graph(
+            self._leaders[0].structures.take(slice(1)).canonical().parents()[0], self.problem
+        )
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
         """Refit the leaders from more starts: the winner's fit, and the runners-up."""

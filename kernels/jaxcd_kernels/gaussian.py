@@ -2,10 +2,11 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxcd_kernels.cholesky import with_inverse
 from jaxcd_kernels.lanes import HIGHEST
 
 
@@ -48,14 +49,29 @@ def implied_covariance(
     return jnp.matmul(effects.T, noise_variance[:, None] * effects, precision=HIGHEST)
 
 
+@jax.custom_jvp
 def deviance(
     covariance: Float[Array, "measured measured"], implied: Float[Array, "measured measured"]
 ) -> Float[Array, ""]:
     """``log|implied| + trace(inverse(implied) @ covariance)``."""
-    factor = jnp.linalg.cholesky(implied)
-    half = solve_triangular(factor, covariance, lower=True)
-    whitened = solve_triangular(factor, half.T, lower=True)
-    return 2 * jnp.log(jnp.diag(factor)).sum() + jnp.trace(whitened)
+    return _deviance(covariance, implied)[0]
+
+
+def _deviance(covariance: Array, implied: Array) -> tuple[Array, Array]:
+    factor, root = with_inverse(implied)
+    precision = jnp.matmul(root.T, root, precision=HIGHEST)
+    return 2 * jnp.log(jnp.diag(factor)).sum() + (precision * covariance).sum(), precision
+
+
+@deviance.defjvp
+def _deviance_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # The closed form takes two products, where differentiating the factorisation takes many solves.
+    value, precision = _deviance(*primals)
+    ratio = jnp.matmul(precision, primals[0], precision=HIGHEST)
+    by_implied = precision - jnp.matmul(ratio, precision, precision=HIGHEST)
+    return value, (precision * tangents[0] + by_implied * tangents[1]).sum()
 
 
 def log_likelihood(

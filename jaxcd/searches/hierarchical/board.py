@@ -12,6 +12,7 @@ from jaxcd.engine import restarts
 from jaxcd.engine.dimensions import as_adjacency, dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import as_parents, resized, search_layout
+from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.results import Alternative, FitResult
 from jaxcd.searches.contest import Contest, Rules
@@ -44,6 +45,7 @@ class Board(Contest):
     def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
         super().__init__(original, monitor, rules)
         self._leaders: dict[Hashable, _Entry] = {}
+        monitor.prove(float(original.bic(0.0, 2 * original.num_measured)))
 
     def layout(self, num_latents: int) -> Layout:
         """One layout serves most candidates, since each must compile. A climb may go one over."""
@@ -101,6 +103,10 @@ class Board(Contest):
     def leader(self) -> _Entry:
         """The best entry so far."""
         return next(iter(self._leaders.values()))
+
+    def best_graph(self) -> Graph:
+        """The best structure so far."""
+        return self.graph(self.stacked([self.leader.parents])[0], self.problem)
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
         """Refit the leaders from more starts: the winner's fit, and the runners-up."""

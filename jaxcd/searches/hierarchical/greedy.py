@@ -1,7 +1,7 @@
 """Local search for a hierarchy.
 
-Few neighbours of a graph are in the class, so a climb starts free of its conditions, and then
-pays more and more for each one that it breaks. Only members of the class are entered.
+Few neighbours of a graph are in the class, so a climb may break its conditions at first, and pays
+more and more for each. Only members of the class are entered.
 """
 
 from collections.abc import Hashable, Iterable
@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcd.bitsets import Parents, as_matrix
+from jaxcd.bitsets import Parents, as_matrix, from_matrix
 from jaxcd.engine import driver
 from jaxcd.engine.restarts import GLANCE, Effort
+from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.searches import clusterings
 from jaxcd.searches.hierarchical import agglomeration, moves
@@ -26,7 +27,7 @@ _WIDTH = 6
 _PATIENCE = 3
 _SHAKES = 4
 # The price of a broken condition in each stage of a climb, in units of log n.
-_FINES = (0.0, 2.0, 10.0, 1e9)
+_FINES = (0.5, 4.0, 1e9)
 # A breach of the user's knowledge is never worth its gain in fit.
 _KNOWLEDGE_FINE = 1e12
 
@@ -41,7 +42,7 @@ class _Point(NamedTuple):
         return self.bic + fine * self.faults + _KNOWLEDGE_FINE * self.breaches
 
 
-def run(board: Board, seed: int, num_starts: int) -> None:
+def run(board: Board, seed: int, num_starts: int, given: Graph | None = None) -> None:
     """Climb from the best few starts, and then from random changes to the best graph."""
     board.monitor.stage = "local search"
     climber = _Climber(board, np.random.default_rng(seed))
@@ -52,6 +53,8 @@ def run(board: Board, seed: int, num_starts: int) -> None:
         moves.from_clusters(labels, clusterings.tree(sample, labels)) for labels in partitions
     ]
     graphs += agglomeration.starts(board.problem, board.max_latents, board.monitor)
+    if given:
+        graphs.append(from_matrix(given.to_adjacency(board.problem.covariance.names)))
     starts = {round(point.merit(0), 1): point for point in climber.visit(graphs)}.values()
     for start in sorted(starts, key=lambda point: point.merit(0))[:num_starts]:
         climber.ascend(start)
@@ -99,7 +102,11 @@ class _Climber:
             width, graphs = _WIDTH * 2**idle, [near.parents]
             for stream in near.kinds():
                 allowed = (graph for graph in stream if self._allowed(graph))
-                if fine or current.breaches or self._board.grouping:
+                if (
+                    fine > self._board.problem.log_samples
+                    or current.breaches
+                    or self._board.grouping
+                ):
                     pool = list(islice(allowed, 4 * width))
                     self._board.monitor.charge(len(pool) * 1e-5 * len(near.parents))
                     graphs += sorted(pool, key=lambda g: self._rank(g, current))[:width]

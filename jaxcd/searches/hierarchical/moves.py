@@ -84,7 +84,9 @@ class Neighbourhood:
             self._splits(),
             self._peelings(),
             self._nestings(),
-            self._resized(),
+            self._grown(),
+            self._shrunk(),
+            self._dissolved(),
             self._merges(),
         ]
         return (filter(None, map(self._tidy, stream)) for stream in streams)
@@ -201,16 +203,34 @@ class Neighbourhood:
             if group.bit_count() > 2:
                 yield (*_adopted(self.parents, group, home | 1 << len(self.parents)), 0)
 
-    def _resized(self) -> Iterator[Parents]:
-        """One latent more or less in a unit."""
-        for unit in sorted(
-            self._latents, key=lambda unit: -union(self._children, unit).bit_count()
-        ):
+    def _grown(self) -> Iterator[Parents]:
+        """One latent more in a unit, first where its children's noises go together."""
+
+        def misfit(unit: int) -> float:
+            index = list(members(union(self._children, unit)))
+            return -np.linalg.eigvalsh(self._misfit[np.ix_(index, index)])[-1]
+
+        for unit in sorted(self._latents, key=misfit):
             new = 1 << len(self.parents)
             wider = (causes | new if causes & unit else causes for causes in self.parents)
             yield (*wider, union(self.parents, unit))
-            if unit.bit_count() > 1:
-                yield without(self.parents, unit & -unit)
+
+    def _shrunk(self) -> Iterator[Parents]:
+        """One latent less in a unit."""
+        yield from (
+            without(self.parents, unit & -unit) for unit in self._latents if unit & unit - 1
+        )
+
+    def _dissolved(self) -> Iterator[Parents]:
+        """A unit goes, and its parents or one of its children take its place. Small units first."""
+        for unit in sorted(self._latents, key=lambda unit: union(self._children, unit).bit_count()):
+            above = union(self.parents, unit)
+            if above:
+                yield _replaced(self.parents, unit, above)
+            for heir in self._latents:
+                if union(self.parents, heir) & unit:
+                    raised = _adopted(self.parents, heir, union(self.parents, heir) & ~unit | above)
+                    yield _replaced(raised, unit, heir)
 
     def _merges(self) -> Iterator[Parents]:
         """Two units become one, as large as either or as both."""

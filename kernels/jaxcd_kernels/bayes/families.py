@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcd_kernels.cholesky import with_inverse
 from jaxcd_kernels.lanes import HIGHEST
 
 
@@ -32,33 +33,32 @@ def slots(members: Bool[Array, " nodes"], width: int) -> Int[Array, " width"]:
     return (counts[None] <= jnp.arange(width, dtype=jnp.int32)[:, None]).sum(1, dtype=jnp.int32)
 
 
-def factorise(
+def padded(
     block: Float[Array, "size size"], present: Bool[Array, " size"], ridge: Float[Array, " size"]
 ) -> Float[Array, "size size"]:
-    """The Cholesky factor of the present part of a block plus a ridge, padded with the identity."""
-    matrix = block * (present[:, None] & present[None]) + jnp.diag(jnp.where(present, ridge, 1))
-    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    """The present part of a block plus a ridge, and the identity elsewhere."""
+    return block * (present[:, None] & present[None]) + jnp.diag(jnp.where(present, ridge, 1))
 
 
-def lower_inverse(factor: Float[Array, "size size"]) -> Float[Array, "size size"]:
-    """The inverse of a Cholesky factor."""
-    identity = jnp.eye(len(factor), dtype=factor.dtype)
-    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
-
-
-def log_marginal(
+def system(
     evidence: Evidence,
     block: Float[Array, "slots+1 slots+1"],
     present: Bool[Array, " slots"],
     prior: Float[Array, " slots"],
-) -> tuple[Float[Array, ""], Float[Array, "slots+1 slots+1"]]:
-    """The score of a block's last variable given those present, and the factor behind it.
+) -> Float[Array, "slots+1 slots+1"]:
+    """A, bordered by the block's last variable. Its factor ends in the root of ``2 rate + R``."""
+    return padded(block, jnp.append(present, True), jnp.append(1 / prior, 2 * evidence.rate))
 
-    The factor's last diagonal entry is the root of ``2 * rate + R``.
-    """
-    factor = factorise(block, jnp.append(present, True), jnp.append(1 / prior, 2 * evidence.rate))
+
+def log_marginal(
+    evidence: Evidence,
+    factor: Float[Array, "slots+1 slots+1"],
+    present: Bool[Array, " slots"],
+    prior: Float[Array, " slots"],
+) -> Float[Array, ""]:
+    """A family's score, from the Cholesky factor of its ``system``."""
     logs = jnp.log(jnp.diag(factor) ** 2 * jnp.append(jnp.where(present, prior, 1), 1))
-    return -0.5 * logs[:-1].sum() - evidence.shape * logs[-1], factor
+    return -0.5 * logs[:-1].sum() - evidence.shape * logs[-1]
 
 
 def family(
@@ -67,12 +67,14 @@ def family(
     parents: Bool[Array, " nodes"],
     prior: Float[Array, " nodes"],
     width: int,
-) -> tuple[Int[Array, " width"], Float[Array, ""], Float[Array, "width+1 width+1"]]:
-    """A node's slots, and its ``log_marginal``."""
+) -> tuple[Int[Array, " width"], Float[Array, "width+1 width+1"], Float[Array, "width width"]]:
+    """A node's slots, the factor of its ``system``, and the inverse of A's factor."""
     index = slots(parents, width)
-    both = jnp.append(index, node)
-    block = evidence.gram[both][:, both]
-    return index, *log_marginal(evidence, block, index < len(parents), prior[index])
+    both, present = jnp.append(index, node), index < len(parents)
+    factor, root = with_inverse(
+        system(evidence, evidence.gram[both][:, both], present, prior[index])
+    )
+    return index, factor, root[:-1, :-1] * present[None]
 
 
 class _Scan(NamedTuple):
@@ -131,8 +133,7 @@ def gibbs_scan(
             scan.square - weight * effect**2,
         )
 
-    index, _, factor = family(evidence, node, parents, prior, width)
-    root = lower_inverse(factor[:-1, :-1]) * (index < len(nodes))[None]
+    index, _, root = family(evidence, node, parents, prior, width)
     whitened = jnp.matmul(root, gram[index], precision=HIGHEST)
     first = _Scan(
         jnp.int32(0),

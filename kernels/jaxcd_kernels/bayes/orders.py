@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcd_kernels.bayes.families import Evidence, factorise, log_marginal, lower_inverse, slots
+from jaxcd_kernels.bayes.families import Evidence, log_marginal, padded, slots, system
+from jaxcd_kernels.cholesky import cholesky, with_inverse
 from jaxcd_kernels.lanes import HIGHEST
 
 # Pairs start at even and odd places in turn. If nearly all free swaps are made, a node keeps its
@@ -127,8 +128,11 @@ def _reverse(
     linked = jnp.array([[False, True], [True, False]])[:, :, None]
     present = jnp.concatenate([jnp.stack([old, new]), linked], axis=2)
     priors = jnp.concatenate([prior, link[:, None]], axis=1)
-    score = jax.vmap(lambda *parts: log_marginal(evidence, *parts)[0])
-    scores = jax.vmap(score, (None, 0, None))(blocks, present, priors).sum(1)
+
+    def score(block: Array, *parents: Array) -> Array:
+        return log_marginal(evidence, cholesky(system(evidence, block, *parents)), *parents)
+
+    scores = jax.vmap(jax.vmap(score), (None, 0, None))(blocks, present, priors).sum(1)
     edges = jnp.where(new, log_odds, -log_odds).sum(where=new != old)
     log_ratio = scores[1] - scores[0] + edges
     log_ratio += hastings(log_proposal(forward, new), log_proposal(backward, old))
@@ -146,8 +150,8 @@ def _share_proposals(
     They come from each parent's evidence in the regression on all the others.
     """
     ridge = 1e-3 * jnp.diag(block) / evidence.shape
-    factor = factorise(block, jnp.append(filled, jnp.ones(2, bool)), ridge)
-    root = lower_inverse(factor[:-2, :-2])
+    factor, root = with_inverse(padded(block, jnp.append(filled, jnp.ones(2, bool)), ridge))
+    root = root[:-2, :-2]
     pivots = (root**2).sum(0)[None]
     slopes = jnp.matmul(factor[-2:, :-2], root, precision=HIGHEST)
     residual = (factor[-2:, None, -2:] * factor[None, -2:, -2:]).sum(2)

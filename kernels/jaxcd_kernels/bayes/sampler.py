@@ -200,11 +200,10 @@ def _parameters(
     size = len(state.order)
 
     def draw(node: Array, parents: Array, prior: Array, gamma: Array, normal: Array) -> tuple:
-        index, score, factor = families.family(evidence, node, parents, prior, width)
+        index, factor, root = families.family(evidence, node, parents, prior, width)
+        score = families.log_marginal(evidence, factor, index < size, prior[index])
         variance = factor[-1, -1] ** 2 / (2 * gamma)
-        slopes = jax.scipy.linalg.solve_triangular(
-            factor[:-1, :-1], factor[-1, :-1] + jnp.sqrt(variance) * normal, trans=1, lower=True
-        )
+        slopes = (root * (factor[-1, :-1] + jnp.sqrt(variance) * normal)[:, None]).sum(0)
         return jnp.zeros_like(prior).at[index].set(slopes, mode="drop"), variance, score
 
     weights, variance, scores = jax.vmap(draw, (0, 1, 1, 0, 0), (1, 0, 0))(

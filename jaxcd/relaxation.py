@@ -1,0 +1,42 @@
+"""SALAD-CS as a building block: a structure loss to train along with your own model."""
+
+from collections.abc import Sequence
+
+import jax
+
+from jaxcd.columns import default_names
+from jaxcd.engine.dimensions import as_adjacency
+from jaxcd.graph import Graph
+from jaxcd.searches.continuous import rounded
+from jaxcd_kernels.relaxation import (
+    Info,
+    Relaxation,
+    Schedule,
+    State,
+    default_optimiser,
+    init,
+    loss,
+    step,
+)
+
+__all__ = [
+    "Info",
+    "Relaxation",
+    "Schedule",
+    "State",
+    "default_optimiser",
+    "init",
+    "loss",
+    "step",
+    "to_graph",
+]
+
+
+def to_graph(
+    model: Relaxation, names: Sequence[str] | None = None, *, min_children: int = 3
+) -> Graph:
+    """Round a model to the nearest valid 1-factor structure."""
+    parents = rounded(jax.device_get(model), min_children).canonical().parents()
+    return Graph.from_adjacency(
+        as_adjacency(parents)[0], names or default_names(len(model.loadings))
+    )

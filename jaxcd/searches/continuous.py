@@ -1,0 +1,130 @@
+"""SALAD's continuous search: optimise relaxations, round them, and rank the results by BIC."""
+
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array
+
+from jaxcd.engine import driver
+from jaxcd.engine.restarts import GLANCE, STANDARD
+from jaxcd.knowledge import Grouping
+from jaxcd.searches import clusterings
+from jaxcd.searches.enumeration import distinct_rows
+from jaxcd.searches.ranking import Ranking
+from jaxcd.searches.structures import Structures
+from jaxcd_kernels import relaxation
+from jaxcd_kernels.relaxation import Relaxation, Schedule
+
+DEFAULT_STEPS = 1000
+
+_LANES = 16
+_CLOSER_LOOK = 8
+
+
+def run(
+    ranking: Ranking, seed: int, optimiser: Any, restarts: int | None, steps: int | None
+) -> pd.DataFrame:
+    """Enter the rounded restarts. Returns the loss and the violation of the best, step by step."""
+    problem, monitor, size = ranking.problem, ranking.monitor, ranking.problem.num_measured
+    steps = DEFAULT_STEPS if steps is None else steps
+    cost = steps * (1e-5 + 1e-7 * size**2)
+    restarts = restarts or _default_restarts(size)
+    lanes = min(driver.batch_size(_LANES), restarts)
+    static = (optimiser or _default_optimiser(), ranking.max_latents, steps)
+    schedule = Schedule(steps, min_children=ranking.min_children)
+    keys = np.random.SeedSequence(seed).generate_state(2 * restarts).reshape(-1, 2)
+    traces, best = pd.DataFrame(columns=relaxation.Info._fields), np.inf
+
+    def work(low: int) -> tuple[Relaxation, relaxation.Info]:
+        return driver.in_chunks(
+            lambda some, _: driver.call(
+                optimise, static, some, problem.correlation, problem.num_samples, schedule
+            ),
+            keys[low : low + lanes],
+            lanes,
+        )
+
+    with monitor.phase():
+        # Rounds are of a fixed length, so that the answer does not depend on the workers.
+        for first in range(0, restarts, 4 * lanes):
+            monitor.stage = f"restart {first + 1} of {restarts}"
+            lows = range(first, min(first + 4 * lanes, restarts), lanes)
+            monitor.charge(len(lows) * lanes * cost)
+            models, info = driver.concatenate(driver.parallel(work, lows))
+            index, bic = _enter(ranking, models)
+            if bic < best:
+                traces, best = pd.DataFrame({k: v[index] for k, v in info._asdict().items()}), bic
+    return traces
+
+
+def optimise(
+    optimiser: Any, num_latents: int, num_steps: int, keys: Array, *arguments: Any
+) -> tuple[Relaxation, relaxation.Info]:
+    """The compiled program: a whole run for each key."""
+    correlation, num_samples, schedule = arguments
+
+    def restart(bits: Array) -> tuple[Relaxation, relaxation.Info]:
+        key = jax.random.wrap_key_data(bits, impl="threefry2x32")
+
+        def advance(state: relaxation.State, count: Array) -> tuple:
+            now = jax.random.fold_in(key, count)
+            return relaxation.step(now, state, correlation, num_samples, optimiser, schedule)
+
+        state = relaxation.init(key, correlation, optimiser, num_latents=num_latents)
+        state, info = jax.lax.scan(advance, state, np.arange(num_steps))
+        return state.model, info
+
+    return jax.vmap(restart)(keys)
+
+
+def rounded(model: Relaxation, min_children: int, grouping: Grouping | None = None) -> Structures:
+    """The likeliest parents and edges, as a batch of one, or of none if the grouping forbids it.
+
+    A latent with too few children is removed, the smallest first. They take their next choices,
+    and the paths through it become edges.
+    """
+    logits = np.nan_to_num(np.asarray(model.parent_logits))
+    dag = np.triu(np.asarray(model.edge_logits) > 0, 1)
+    used = np.arange(len(dag))
+    while True:
+        labels = logits[:, used].argmax(1)
+        counts = np.bincount(labels, minlength=len(used))
+        if counts.min() >= min_children or len(used) == 1:
+            break
+        gone = used[counts.argmin()]
+        dag |= np.outer(dag[:, gone], dag[gone])
+        used = used[used != gone]
+    dags = dag[np.ix_(used, used)][None]
+    if grouping and not (fair := clusterings.repaired(labels, min_children, grouping)):
+        return Structures(np.zeros((0, len(labels)), np.int8), dags[:0])
+    return Structures(np.array([fair if grouping else labels], np.int8), dags)
+
+
+def _enter(ranking: Ranking, models: Relaxation) -> tuple[int, float]:
+    """Round and fit a batch: the restart that did best, and its BIC."""
+    found = [
+        rounded(
+            jax.tree.map(lambda part, i=i: part[i], models), ranking.min_children, ranking.grouping
+        )
+        for i in range(len(models.slack))
+    ]
+    origin = np.flatnonzero([len(one.labels) for one in found])
+    if not len(origin):
+        return 0, np.inf
+    batch = driver.concatenate(found[index].padded(ranking.max_latents) for index in origin)
+    distinct = distinct_rows(batch.signatures())
+    glance = ranking.enter(batch.take(distinct), GLANCE)
+    near = np.argsort(glance.bic, kind="stable")[:_CLOSER_LOOK]
+    bic = ranking.enter(glance.structures.take(near), STANDARD, glance.moments.take(near)).bic
+    ranking.num_fitted -= len(near)
+    return int(origin[distinct[near[bic.argmin()]]]), float(bic.min())
+
+
+def _default_restarts(num_measured: int) -> int:
+    return 256 if num_measured <= 50 else 64
+
+
+_default_optimiser = cache(relaxation.default_optimiser)

@@ -1,0 +1,38 @@
+"""Cholesky factors that are safe to batch in programs that run side by side.
+
+On a CPU, jaxlib spreads a large batch over the thread pool that also runs the programs, and waits
+for it. Two programs that do so at once can hold every thread, and hang. So there, a batch is a loop.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Float
+
+Result = TypeVar("Result")
+
+
+def _looped_on_cpu(function: Callable[[Array], Result]) -> Callable[[Array], Result]:
+    @wraps(function)
+    def wrapped(matrix: Array) -> Result:
+        return lax.platform_dependent(matrix, cpu=sequential_vmap(function), default=function)
+
+    return wrapped
+
+
+@_looped_on_cpu
+def cholesky(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    """The lower factor, or NaN if the matrix is not positive definite."""
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+@_looped_on_cpu
+def with_inverse(matrix: Float[Array, "size size"]) -> tuple[Array, Array]:
+    """The lower factor and its inverse."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(factor), dtype=factor.dtype)
+    return factor, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
