@@ -1,6 +1,7 @@
 """The command line's options. The work is in ``commands``, which is slower to import."""
 
 import argparse
+import codecs
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,14 @@ from jaxcd import __version__
 from jaxcd.errors import DataError
 
 _GRAPH_HELP = "lavaan syntax, a file of it, or a CSV file of cause,effect rows"
+_KNOWLEDGE_HELP = "a TOML file of required, forbidden, tiers, together and apart"
+_HYPERPARAMETERS = {
+    "global-scale": 1,
+    "edge-alpha": 1,
+    "edge-beta": "the number of columns",
+    "noise-shape": 1,
+    "noise-rate": 0.5,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jaxcd",
-        description="Find hidden variables and the causal graph among them.",
+        description="Find hidden variables and causal graphs, and say how sure they are.",
         epilog="Try: jaxcd search --example holzinger",
     )
     parser.add_argument("--version", action="version", version=f"jaxcd {__version__}")
@@ -43,8 +52,10 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=f"{name}: {purpose}.")
         if name != "simulate":
-            _add_input(sub)
-        sub.add_argument("--encoding", default="utf-8", help="of the files read (default: utf-8)")
+            _add_input(sub, summarised=name != "sample")
+        sub.add_argument(
+            "--encoding", type=_encoding, default="utf-8", help="of the files read (default: utf-8)"
+        )
         _add_output(sub)
         return sub
 
@@ -52,16 +63,21 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--model",
         default="one_factor",
-        choices=["one_factor", "observed"],
+        choices=["one_factor", "hierarchical", "observed"],
         help="default: one_factor",
     )
     add(
         "--method",
         default="auto",
-        choices=["auto", "exact", "exhaustive", "greedy"],
+        choices=["auto", "exact", "exhaustive", "greedy", "continuous"],
         help="default: auto",
     )
-    add("--max-latents", type=int, metavar="K", help="default: as many as the columns allow")
+    add(
+        "--max-latents",
+        type=int,
+        metavar="K",
+        help="default: as many as the columns allow, or half of them for a hierarchy",
+    )
     add("--min-children", type=int, default=3, metavar="N", help="items a factor (default: 3)")
     add("--top", type=int, default=10, metavar="N", help="runners-up to keep (default: 10)")
     add("--time-limit", type=float, metavar="SECONDS", help="then give the best so far")
@@ -72,6 +88,23 @@ def _parser() -> argparse.ArgumentParser:
         choices=["bic", "dimension"],
         help="dimension is SALAD's score_dim, for population covariances",
     )
+    add("--knowledge", type=Path, metavar="FILE", help=_KNOWLEDGE_HELP)
+    add("--bootstrap", type=int, default=0, metavar="N", help="resamples, to show what is stable")
+    add("--restarts", type=int, metavar="N", help="of the continuous method (default: 256)")
+    add("--steps", type=int, metavar="N", help="of each restart (default: 1000)")
+
+    add = command("sample", "draw a posterior over DAGs from the ranks of the data").add_argument
+    add("--chains", type=int, default=4, metavar="N", help="default: 4")
+    add("--warmup", type=int, metavar="N", help="sweeps to discard (default: a quarter)")
+    add("--draws", type=int, metavar="N", help="for each chain (default: until they agree)")
+    add("--max-sweeps", type=int, metavar="N", help="the cap on a run without --draws")
+    add("--time-limit", type=float, metavar="SECONDS", help="then give the draws so far")
+    add("--knowledge", type=Path, metavar="FILE", help=_KNOWLEDGE_HELP)
+    add("--likelihood", default="rank", choices=["rank", "gaussian"], help="default: rank")
+    add("--checkpoint", type=Path, metavar="FILE", help="save the run here, or resume it")
+    add("--seed", type=_seed, default=0, help="default: 0")
+    for name, default in _HYPERPARAMETERS.items():
+        add(f"--{name}", type=float, metavar="X", help=f"of the prior (default: {default})")
 
     add = command("fit", "fit one graph, with standard errors and fit indices").add_argument
     add("--graph", "--model", required=True, help=_GRAPH_HELP)
@@ -85,28 +118,38 @@ def _parser() -> argparse.ArgumentParser:
         help=f"each is {_GRAPH_HELP}; or give one .npy file of adjacency matrices",
     )
 
-    add = command("simulate", "write random data from a linear Gaussian DAG as CSV").add_argument
+    add = command("simulate", "write random data from a linear DAG as CSV").add_argument
     add("--measured", type=int, default=10, metavar="M", help="variables (default: 10)")
     add("--latents", type=int, default=3, metavar="K", help="0 for none (default: 3)")
     add("--edge-probability", type=float, default=0.15, metavar="P", help="default: 0.15")
+    add("--hierarchical", action="store_true", help="draw a latent hierarchy")
+    add("--topology", metavar="NAME", help="without latents: erdos_renyi, hub or barabasi_albert")
+    add("--marginal", metavar="NAME", help="copula data: gaussian, t3, skew_normal or log_normal")
     add("--graph", help=f"use this graph, not a random one: {_GRAPH_HELP}")
     add("--num-samples", type=int, default=1000, metavar="N", help="rows (default: 1000)")
     add("--seed", type=_seed, default=0, help="default: 0")
     return parser
 
 
-def _add_input(parser: argparse.ArgumentParser) -> None:
+def _add_input(parser: argparse.ArgumentParser, summarised: bool) -> None:
     group = parser.add_argument_group("input")
     source = group.add_mutually_exclusive_group(required=True)
-    source.add_argument("file", nargs="?", type=Path, help="a CSV or TSV file, a row a person")
+    source.add_argument(
+        "file", nargs="?", type=Path, help="CSV, TSV, Excel, SPSS, Stata or Parquet, a row a person"
+    )
     source.add_argument("--example", metavar="NAME", help="embedded data: holzinger or sachs")
     add = group.add_argument
     add("--columns", nargs="+", metavar="NAME", help="use only these: x1,x2 or x1:x9 or 'x*'")
     add("--exclude", nargs="+", metavar="NAME", help="leave these out")
+    add("--missing-codes", nargs="+", metavar="CODE", help="values that mean missing, such as -99")
+    add("--sheet", metavar="NAME", help="of a workbook that has several")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="if the file leaves it in doubt")
+    if not summarised:
+        parser.set_defaults(num_samples=None)
+        return
     add("--num-samples", type=int, metavar="N", help="the file is a matrix, from N observations")
     add("--missing", default="em", choices=["em", "listwise"], help="default: em, using all rows")
     add("--ranks", action="store_true", help="replace each column by its normal scores")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="if the file leaves it in doubt")
 
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
@@ -115,6 +158,14 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="also write the results as files in DIR")
     add("--force", action="store_true", help="let --out replace files")
     add("--quiet", action="store_true", help="show no progress")
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(codecs.lookup(name).name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding; try cp1252") from None
+    return name
 
 
 def _seed(text: str) -> int:

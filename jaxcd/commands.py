@@ -3,19 +3,20 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import pandas as pd
 from platformdirs import user_cache_path
 
+import jaxcd
 from jaxcd import inputs, simulate
 from jaxcd.errors import DataError
-from jaxcd.fitting import fit
-from jaxcd.results import FORMAT_VERSION, FitResult, SearchResult, plain, to_json
-from jaxcd.scoring import score
-from jaxcd.searches import search
+from jaxcd.reports.spreadsheet import to_csv
+from jaxcd.results import FORMAT_VERSION, plain, to_json
 
 
 class _Output(NamedTuple):
@@ -23,63 +24,80 @@ class _Output(NamedTuple):
 
     text: Callable[[], str]
     values: Callable[[], dict[str, Any]]
-    files: Callable[[], tuple[str, ...]]
+    files: Callable[[], Iterable[tuple[str, str | bytes]]]
 
 
 def run(options: Namespace) -> None:
     """Run the chosen command, print its answer, and write its files."""
-    command, file_names = _COMMANDS[options.command]
-    paths = [options.out / name for name in file_names] if options.out else []
-    if not options.force and (taken := [path for path in paths if path.exists()]):
-        raise DataError(f"{taken[0]} exists. Choose another --out, or replace it with --force.")
+    if options.out:
+        _check_folder(options.out, options.command, options.force)
     _keep_compiled_programs()
-    output = command(options)
+    output = _COMMANDS[options.command](options)
     if options.json:
         sys.stdout.write(to_json(output.values()))
-    elif not (paths and options.command == "simulate"):
+    elif not (options.out and options.command == "simulate"):
         sys.stdout.write(output.text())
-    if paths:
+    if options.out:
+        from jaxcd import storage
+
         options.out.mkdir(parents=True, exist_ok=True)
-        for path, content in zip(paths, output.files(), strict=True):
-            draft = path.with_name(f".{path.name}.{os.getpid()}")
-            draft.write_text(content, encoding="utf-8")
-            draft.replace(path)
+        for name, content in output.files():
+            storage.write(options.out / name, content)
+
+
+def _check_folder(out: Path, command: str, force: bool) -> None:
+    """Raise before the work, and not after it, if its files cannot be written."""
+    names = _OWN_FILES.get(command) or import_module("jaxcd.reports.folder").NAMES
+    if not force and (taken := [name for name in names if (out / name).exists()]):
+        raise DataError(
+            f"{out / taken[0]} exists. Choose another --out, or replace it with --force."
+        )
+    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise DataError(f"{nearest} is not a folder that can be written. Choose another --out.")
 
 
 def _search(options: Namespace) -> _Output:
-    result = search(
-        inputs.covariance(options),
-        model=options.model,
-        method=options.method,
-        max_latents=options.max_latents,
-        min_children=options.min_children,
-        top=options.top,
-        time_limit=options.time_limit,
-        seed=options.seed,
-        criterion=options.criterion,
-        progress=not options.quiet,
+    shared = _some(options, "model method max_latents min_children top criterion bootstrap")
+    return _reported(
+        jaxcd.search(
+            inputs.covariance(options),
+            knowledge=inputs.knowledge(options),
+            progress=not options.quiet,
+            **shared,
+            **_some(options, "restarts steps time_limit seed"),
+        )
     )
-    return _fitted(result, result.fit)
+
+
+def _sample(options: Namespace) -> _Output:
+    table, prior = inputs.table(options), jaxcd.bayes.Prior
+    posterior = jaxcd.sample(
+        table,
+        knowledge=inputs.knowledge(options),
+        prior=prior(**_some(options, " ".join(prior._fields))),
+        progress=not options.quiet,
+        **_some(options, "chains warmup draws max_sweeps time_limit likelihood checkpoint seed"),
+    )
+    return _reported(posterior, table)
 
 
 def _fit(options: Namespace) -> _Output:
     graph = inputs.graph(options.graph, options.encoding)
     needed = None if graph.uses_every_column else graph.measured
-    result = fit(inputs.covariance(options, needed), graph)
-    return _fitted(result, result)
+    return _reported(jaxcd.fit(inputs.covariance(options, needed), graph))
 
 
-def _fitted(result: FitResult | SearchResult, fitted: FitResult) -> _Output:
-    text = f"{result}\n"
+def _some(options: Namespace, names: str) -> dict[str, Any]:
+    return {name: value for name in names.split() if (value := vars(options)[name]) is not None}
+
+
+def _reported(result: Any, table: pd.DataFrame | None = None) -> _Output:
+    # Figures are slow to import.
     return _Output(
-        lambda: text,
+        lambda: f"{result}\n",
         result.to_dict,
-        lambda: (
-            text,
-            to_json(result.to_dict()),
-            _csv(fitted.parameters),
-            result.graph.to_lavaan(),
-        ),
+        lambda: import_module("jaxcd.reports.folder").contents(result, table),
     )
 
 
@@ -96,17 +114,17 @@ def _score(options: Namespace) -> _Output:
     covariance = inputs.covariance(options, needed)
     if covariance.note:
         print(covariance.note, file=sys.stderr)
-    table = score(covariance, graphs, progress=not options.quiet).to_frame()
+    table = jaxcd.score(covariance, graphs, progress=not options.quiet).to_frame()
     table.insert(0, "graph", labels or table.index)
     table.insert(2, "delta_bic", table["bic"] - table["bic"].min())
     return _Output(
         lambda: (
             table.to_string(index=False, float_format="{:.3f}".format) + "\n"
             if labels
-            else _csv(table)
+            else to_csv(table)
         ),
         lambda: {"format_version": FORMAT_VERSION, **plain(table).to_dict("list")},
-        lambda: (_csv(table),),
+        lambda: [("scores.csv", to_csv(table))],
     )
 
 
@@ -114,31 +132,24 @@ def _simulate(options: Namespace) -> _Output:
     random = {"edge_probability": options.edge_probability, "seed": options.seed}
     if options.graph:
         graph = inputs.graph(options.graph, options.encoding)
-    elif options.latents:
+    elif options.hierarchical:
+        graph = simulate.hierarchical_graph(options.measured, options.latents, seed=options.seed)
+    elif options.latents and not options.topology:
         graph = simulate.one_factor_graph(options.measured, options.latents, **random)
     else:
-        graph = simulate.random_dag(options.measured, **random)
-    table = simulate.data(graph, options.num_samples, seed=options.seed)
+        graph = simulate.random_dag(options.measured, **random, **_some(options, "topology"))
+    draw: Any = simulate.copula_data if options.marginal else simulate.data
+    table = draw(graph, options.num_samples, **_some(options, "marginal seed"))
     return _Output(
-        lambda: _csv(table),
+        lambda: to_csv(table),
         lambda: {
             "format_version": FORMAT_VERSION,
             "edges": graph.edges,
             "latents": graph.latents,
             "data": table.to_dict("list"),
         },
-        lambda: (_csv(table), graph.to_lavaan()),
+        lambda: [("data.csv", to_csv(table)), ("truth.lav", graph.to_lavaan())],
     )
-
-
-def _csv(table: pd.DataFrame) -> str:
-    """CSV in which no name can be taken for a spreadsheet formula."""
-
-    def as_text(cell: str) -> str:
-        return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
-
-    text = {name: cells.map(as_text) for name, cells in table.items() if cells.dtype.kind == "O"}
-    return table.assign(**text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
 
 
 def _keep_compiled_programs() -> None:
@@ -147,10 +158,11 @@ def _keep_compiled_programs() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-_FIT_FILES = ("report.txt", "result.json", "parameters.csv", "model.lav")
 _COMMANDS = {
-    "search": (_search, _FIT_FILES),
-    "fit": (_fit, _FIT_FILES),
-    "score": (_score, ("scores.csv",)),
-    "simulate": (_simulate, ("data.csv", "truth.lav")),
+    "search": _search,
+    "sample": _sample,
+    "fit": _fit,
+    "score": _score,
+    "simulate": _simulate,
 }
+_OWN_FILES = {"score": ("scores.csv",), "simulate": ("data.csv", "truth.lav")}

@@ -4,14 +4,16 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import pandas as pd
 
-from jaxcd.columns import default_names
+from jaxcd.columns import MAX_VARIABLES, default_names
 from jaxcd.errors import DataError
 
 MAX_BYTES = 2**31
@@ -21,39 +23,62 @@ MISSING = frozenset(["", ".", "-", "?", "na", "n/a", "nan", "null", "none", "#n/
 # A file that has several of these uses the later ones inside its cells.
 _SEPARATORS = "\t;|, "
 _SAMPLE_ROWS = 200
+_BLOCK_CHARACTERS = 2**23
+_THREADS = 4
+# A file may hold many more columns than are chosen from it.
+_MOST_COLUMNS = 50 * MAX_VARIABLES
 
 
 class _Row(NamedTuple):
+    number: int
+    text: str
+    #: Empty if the row has the expected width, since splitting a million rows is slow.
     cells: list[str]
-    lines: range
 
 
-def read_text(path: Path, encoding: str = "utf-8") -> str:
-    """The text of a file, without a byte-order mark."""
+def check_size(path: Path) -> None:
+    """Raise if a file is too large to read."""
     if path.stat().st_size > MAX_BYTES:
         raise DataError(f"{path} is larger than 2 GB. Give its covariance matrix instead.")
+
+
+@contextmanager
+def opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    """A text file."""
+    check_size(path)
     try:
-        return path.read_text(encoding).lstrip("\ufeff")
-    except (UnicodeError, LookupError):
+        with path.open(encoding=encoding) as stream:
+            yield stream
+    except UnicodeError:
         raise DataError(
             f"{path} is not {encoding} text. Save it as 'CSV UTF-8', or name its encoding: "
             "--encoding cp1252 for Windows, or --encoding utf-16 for 'Unicode text'."
         ) from None
 
 
-def read_cells(path: Path, *, encoding: str = "utf-8", triangle: bool = False) -> pd.DataFrame:
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """The text of a file, without a byte-order mark."""
+    with opened(path, encoding) as stream:
+        return stream.read().lstrip("\ufeff")
+
+
+def read_cells(stream: TextIO, path: Path, *, triangle: bool = False) -> pd.DataFrame:
     """A table with its header as column names, and without titles or empty rows and columns.
 
     A column of plain numbers is numeric, and any other holds strings. Rows may differ in
     length only in a ``triangle``.
     """
-    lines = read_text(path, encoding).split("\n")
-    separator = _separator(lines)
-    sample = [list(map(str.strip, r.cells)) for r in islice(_rows(lines, separator), _SAMPLE_ROWS)]
+    lines = (line.strip(" \n\ufeff") for line in stream)
+    head: list[str] = []
+    separator = _separator(_kept(lines, head))
+    rows = _rows(chain(head.copy(), _kept(lines, head)), separator)
+    sample = [list(map(str.strip, row.cells)) for row in islice(rows, _SAMPLE_ROWS)]
     if not sample:
         raise DataError(f"{path} is empty.")
     lengths = Counter(map(len, reversed(sample)))
     width = len(sample[-1]) if triangle else lengths.most_common(1)[0][0]
+    if width > _MOST_COLUMNS:
+        raise DataError(f"{path} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
     start, has_header = _find_header(sample, width)
     header = sample[start] if has_header else []
     if len(header) == width - 1 and any(
@@ -62,55 +87,85 @@ def read_cells(path: Path, *, encoding: str = "utf-8", triangle: bool = False) -
         header = ["", *header]  # R writes no heading over its row names.
     width = max(width, len(header)) if triangle else width
 
-    body, span = [], range(0)
-    for cells, span in islice(_rows(lines, separator), start + has_header, None):
-        if any(map(str.strip, cells[width:])) or (len(cells) < width and not triangle):
+    def checked(row: _Row) -> str:
+        if any(map(str.strip, row.cells[width:])) or (0 < len(row.cells) < width and not triangle):
             raise DataError(
-                f"Line {span.start + 1} of {path} has {len(cells)} cells, and most have {width}. "
+                f"Line {row.number} of {path} has {len(row.cells)} cells, and most have {width}. "
                 "Correct or delete it. If the file is a matrix, give --num-samples."
             )
-        body += [lines[number].strip(" ") for number in span]
-    if len(span) > 1 and span.stop == len(lines) and lines[span.start].count('"') % 2:
-        raise DataError(f"Line {span.start + 1} of {path} opens a quote that is never closed.")
-    if not body:
+        return row.text
+
+    body = islice(_rows(chain(head, lines), separator, width), start + has_header, None)
+    length = max(_SAMPLE_ROWS, _BLOCK_CHARACTERS // max(map(len, head)))
+    if not (blocks := list(_parsed(map(checked, body), length, separator, width))):
         raise DataError(f"{path} has a header and no rows.")
-    frame = pd.read_csv(
-        io.BytesIO("\n".join([separator.join(map(str, range(width))), *body]).encode()),
-        sep=separator,
-        usecols=range(width),
-        index_col=False,
-        skipinitialspace=True,
-        low_memory=False,
-        keep_default_na=False,
-        na_values=["", "NA"],
-    )
-    frame.columns = [*header, *[""] * width][:width]
-    frame = frame.loc[:, frame.notna().any().to_numpy() | (frame.columns != "")]
+    frame = pd.concat(blocks, ignore_index=True).set_axis([*header, *[""] * width][:width], axis=1)
+    if not (used := frame.notna().any().to_numpy() | (frame.columns != "")).all():
+        frame = frame.loc[:, used]
     return frame if has_header else frame.set_axis(default_names(frame.shape[1]), axis=1)
 
 
-def _separator(lines: list[str]) -> str:
+def _kept(lines: Iterable[str], store: list[str]) -> Iterator[str]:
+    """The lines, each stored as it is read, since a pipe cannot be read again."""
+    for line in lines:
+        store.append(line)
+        yield line
+
+
+def _parsed(rows: Iterator[str], length: int, separator: str, width: int) -> Iterator[pd.DataFrame]:
+    """Blocks of rows, parsed a few at a time so that the whole text is never in memory."""
+
+    def parse(block: list[str]) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO("\n".join([separator.join(map(str, range(width))), *block]).encode()),
+            sep=separator,
+            usecols=range(width),
+            index_col=False,
+            skipinitialspace=True,
+            low_memory=False,
+            keep_default_na=False,
+            na_values=["", "NA"],
+        )
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        jobs = []
+        while block := list(islice(rows, length)):
+            jobs.append(pool.submit(parse, block))
+            if len(jobs) > _THREADS:
+                yield jobs.pop(0).result()
+        yield from (job.result() for job in jobs)
+
+
+def _separator(lines: Iterable[str]) -> str:
     """The first candidate that stands, outside quotes, on most lines."""
     sample = islice(filter(str.strip, lines), _SAMPLE_ROWS)
-    bare = [re.sub(r'"[^"]*"', "q", line.strip(" ")) for line in sample]
+    bare = [re.sub(r'"[^"]*"', "q", line) for line in sample]
     common = (mark for mark in _SEPARATORS if 2 * sum(mark in line for line in bare) > len(bare))
     return next(common, ";")
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
+def _rows(lines: Iterator[str], separator: str, width: int = 0) -> Iterator[_Row]:
     """The rows that are not empty. A quoted cell may run over several lines."""
-    trimmed = (line.strip(" ") for line in lines)
-    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
-    first = 0
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield _Row(cells, range(first, reader.line_num))
-            first = reader.line_num
-    except csv.Error:
-        raise DataError(
-            f"Line {first + 1} has a cell without end. Look for a stray quote."
-        ) from None
+    number, blank = 0, f'{separator} \t\xa0"'
+    for line in lines:
+        number += 1
+        outside = line.split('"')
+        plain = separator != " " and len(outside) % 2 and line.strip(blank).strip()
+        if plain and sum(part.count(separator) for part in outside[::2]) == width - 1:
+            yield _Row(number, line, [])
+            continue
+        taken = [line]
+        # The extra line is read only by a quote that is still open at the end.
+        source = chain([line], _kept(chain(lines, ["\0"]), taken))
+        try:
+            cells = next(csv.reader(source, delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            taken.append("\0")
+        if taken[1:][-1:] == ["\0"]:
+            raise DataError(f"Line {number} opens a quote that is never closed.")
+        if any(map(str.strip, cells)):
+            yield _Row(number, "\n".join(taken), cells)
+        number += len(taken) - 1
 
 
 def _find_header(rows: list[list[str]], width: int) -> tuple[int, bool]:

@@ -33,6 +33,15 @@ def orient(weights: Float[np.ndarray, "nodes nodes"], num_measured: int) -> np.n
     return weights * np.outer(sign, sign)
 
 
+def sensitivities(
+    adjacency: Bool[np.ndarray, "nodes nodes"], covariance: np.ndarray, effects: np.ndarray
+) -> tuple[Float[np.ndarray, "parameters nodes"], Float[np.ndarray, "parameters nodes"]]:
+    """Each edge, then each variance, moves the joint covariance by left right' + right left'."""
+    cause, effect = np.nonzero(adjacency)
+    left = np.concatenate([covariance[cause], effects / 2])
+    return left, np.concatenate([effects[effect], effects])
+
+
 def parameter_table(
     names: Sequence[str],
     adjacency: Bool[np.ndarray, "nodes nodes"],
@@ -52,14 +61,12 @@ def parameter_table(
     num_edges = len(cause)
     covariance, effects = joint_covariance(weights, variance)
     total = np.diag(covariance)
-    # Each parameter moves the joint covariance by left right' + right left'.
-    left = np.concatenate([covariance[cause], effects / 2])
-    right = np.concatenate([effects[effect], effects])
+    left, right = sensitivities(adjacency, covariance, effects)
     by_log_spread = (left * right / total).T
 
     estimate = np.concatenate([weights[cause, effect], variance])
     free = np.concatenate([np.ones(num_edges, bool), ~at_zero])
-    error_of = _DeltaMethod(
+    information = Information(
         left[free, :measured], right[free, :measured], covariance[:measured, :measured], num_samples
     )
 
@@ -68,7 +75,8 @@ def parameter_table(
         factor = np.concatenate([unit[cause] / unit[effect], unit**-2])
         by_log = np.concatenate([by_log_unit[cause] - by_log_unit[effect], -2 * by_log_unit])
         gradient = np.eye(len(estimate)) + estimate[:, None] * by_log
-        return factor * estimate, np.where(free, factor * error_of(gradient[:, free]), np.nan)
+        error = information.standard_errors(gradient[:, free])
+        return factor * estimate, np.where(free, factor * error, np.nan)
 
     latent = nodes >= measured
     raw, raw_error = rescaled(
@@ -90,22 +98,36 @@ def parameter_table(
     return table.sort_values("kind", kind="stable", ignore_index=True)
 
 
-class _DeltaMethod:
-    """Standard errors of functions of the parameters, given their gradients."""
+class Information:
+    """The expected information of parameters, given their ``sensitivities``."""
 
     def __init__(
         self, left: np.ndarray, right: np.ndarray, implied: np.ndarray, num_samples: float
     ) -> None:
-        precision = np.linalg.inv(implied)
-        cross = left @ precision @ right.T
-        information = (left @ precision @ left.T) * (right @ precision @ right.T) + cross * cross.T
+        self._precision, self._num_samples = np.linalg.inv(implied), num_samples
+        self._left, self._right = left @ self._precision, right @ self._precision
+        information = self._shared(left, right)
         self._scale = np.sqrt(np.maximum(np.diag(information), _FLAT))
         values, vectors = np.linalg.eigh(information / np.outer(self._scale, self._scale))
         flat = values < _FLAT * values[-1]
         self._flat = vectors[:, flat]
         self._root = vectors[:, ~flat] / np.sqrt(num_samples * values[~flat])
 
-    def __call__(self, gradient: np.ndarray) -> np.ndarray:
+    def _shared(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        straight = (left @ self._left.T) * (right @ self._right.T)
+        return straight + (left @ self._right.T) * (right @ self._left.T)
+
+    def left_for(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The information on each further parameter, once these are fitted; NaN if it has none."""
+        pairs = ((left, left), (right, right), (left, right))
+        first, second, cross = ((a @ self._precision * b).sum(1) for a, b in pairs)
+        whole = self._num_samples * (first * second + cross**2)
+        taken = self._num_samples * self._shared(left, right) / self._scale @ self._root
+        rest = whole - (taken**2).sum(1)
+        return np.where(rest > 1e-6 * whole, rest, np.nan)
+
+    def standard_errors(self, gradient: np.ndarray) -> np.ndarray:
+        """Of functions of the parameters, by the delta method; NaN if not identified."""
         gradient = gradient / self._scale
         drift = np.linalg.norm(gradient @ self._flat, axis=1)
         identified = drift <= 1e-4 * np.linalg.norm(gradient, axis=1) + 1e-10

@@ -4,7 +4,6 @@ The definitions are reconstructed from Huang et al. (2022) as restated by Dong e
 Nodes are numbered with the measured variables first, and sets of them are ``bitsets``.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -41,6 +40,15 @@ class Violation(NamedTuple):
         """The condition's name, and the reason in words."""
         sets = (", ".join(names[node] for node in members(bits)) for bits in self.nodes)
         return f"{self.condition}: " + _WORDING[self.condition].format(*map("{{{}}}".format, sets))
+
+
+def twins(parents: Parents, num_measured: int) -> list[int]:
+    """The latents, in groups that share their parents and children."""
+    found: dict[tuple[int, int], int] = {}
+    for node, links in enumerate(zip(parents, transposed(parents), strict=True)):
+        if node >= num_measured:
+            found[links] = found.get(links, 0) | 1 << node
+    return list(found.values())
 
 
 class Hierarchy:
@@ -170,9 +178,9 @@ class Hierarchy:
 
     def dimension_bound(self) -> int:
         """SALAD's Algorithm 2: edges and noises, less a rotation for each group of twin latents."""
-        twins = Counter((self.parents[node], self.children[node]) for node in members(self.latents))
+        sizes = [unit.bit_count() for unit in twins(self.parents, self.num_measured)]
         edges = sum(causes.bit_count() for causes in self.parents)
-        return edges + self.num_measured - sum(size * (size - 1) // 2 for size in twins.values())
+        return edges + self.num_measured - sum(size * (size - 1) // 2 for size in sizes)
 
     @cached_property
     def _candidates(self) -> list[int]:

@@ -7,23 +7,34 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from jaxcd import datasets, delimited, tables
+from jaxcd import datasets, delimited, formats, tables
 from jaxcd.covariance import Covariance
 from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graph import Graph
+from jaxcd.knowledge import Knowledge
 
 
 def covariance(options: Namespace, needed: Sequence[str] | None = None) -> Covariance:
-    """Read the data. ``needed`` are the columns of a model that lists its own."""
+    """Summarise the data. ``needed`` are the columns of a model that lists its own."""
+    if options.num_samples is None:
+        frame = table(options, needed)
+        return Covariance.from_data(frame, missing=options.missing, ranks=options.ranks)
+    if options.ranks:
+        raise DataError("--ranks needs rows of observations, not a matrix.")
+    return Covariance(table(options, needed), options.num_samples)
+
+
+def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFrame:
+    """The chosen columns, or with ``--num-samples`` their matrix."""
     is_matrix = options.num_samples is not None
     if options.example:
         frame = datasets.load(options.example)
     else:
-        frame = tables.read_table(
-            options.file, decimal=options.decimal, encoding=options.encoding, triangle=is_matrix
-        )
-    if is_matrix or list(frame.iloc[:, 0]) == list(frame.columns[1:]):
+        reading = {name: vars(options)[name] for name in ("decimal", "encoding", "sheet")}
+        frame = tables.read_table(options.file, triangle=is_matrix, **reading)
+    if is_matrix or list(frame.iloc[: frame.shape[1], 0]) == list(frame.columns[1:]):
         frame = tables.as_matrix(frame)
 
     names = list(frame.columns)
@@ -38,15 +49,19 @@ def covariance(options: Namespace, needed: Sequence[str] | None = None) -> Covar
         raise DataError(f"Column {names.index('') + 1} has values but no name. Give it one.")
 
     if is_matrix:
-        if options.ranks:
-            raise DataError("--ranks needs rows of observations, not a matrix.")
-        square = frame.shape[0] == frame.shape[1]
-        return Covariance(frame.loc[keep, keep] if square else frame, options.num_samples)
-    result = Covariance.from_data(frame.loc[:, keep], missing=options.missing, ranks=options.ranks)
+        return frame.loc[keep, keep] if frame.shape[0] == frame.shape[1] else frame
+    frame = tables.without_codes(frame if keep.all() else frame.loc[:, keep], options.missing_codes)
     if labels:
         shown = listing(label or "the first column" for label in labels)
-        result.note = f"Left out as row labels: {shown}. {result.note}".strip()
-    return result
+        frame.attrs["note"] = f"Left out as row labels: {shown}."
+    return frame
+
+
+def knowledge(options: Namespace) -> Knowledge | None:
+    """The file of knowledge, if one is named."""
+    return options.knowledge and Knowledge.from_toml(
+        delimited.read_text(options.knowledge, options.encoding)
+    )
 
 
 def graph(argument: str, encoding: str) -> Graph:
@@ -56,7 +71,7 @@ def graph(argument: str, encoding: str) -> Graph:
     path = Path(argument)
     if path.suffix.lower() not in (".csv", ".tsv"):
         return Graph.from_lavaan(delimited.read_text(path, encoding))
-    edges = delimited.read_cells(path, encoding=encoding).rename(columns=str.lower)
+    edges = formats.read(path, encoding=encoding).rename(columns=str.lower)
     for ends in (["cause", "effect"], ["from", "to"], ["source", "target"]):
         if set(ends) <= set(edges.columns):
             return Graph((str(a).strip(), str(b).strip()) for a, b in edges[ends].to_numpy())

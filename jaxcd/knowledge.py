@@ -1,16 +1,19 @@
 """What the user knows beforehand, by name, and the masks that the searches read."""
 
+import tomllib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain, combinations, product
+from dataclasses import dataclass, fields
+from functools import reduce
+from itertools import chain, combinations, pairwise, product
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
-from scipy.sparse.csgraph import connected_components
 
+from jaxcd.bitsets import as_set, members, reach
 from jaxcd.equivalence import Edge
-from jaxcd.errors import DataError, check_known, listing
+from jaxcd.errors import DataError, check_choice, check_known, listing
 from jaxcd.graph import Graph, as_edge, as_names
 from jaxcd_kernels.bayes.sampler import EdgeRules
 
@@ -44,9 +47,8 @@ class Knowledge:
     tier, even indirectly. For latent structures: each set in ``together`` shares a latent, and no
     two columns of a set in ``apart`` do. A column that is not mentioned is free.
 
-    >>> Knowledge(tiers=[["age"], ["income", "health"]]).edge_rules(["age", "income"]).allowed
-    Traceback (most recent call last):
-    jaxcd.errors.DataError: Unknown name 'health': the columns are 'age', 'income'. It is ...
+    >>> Knowledge(tiers=[["age"], ["income", "health"]]).tiers
+    (('age',), ('income', 'health'))
     """
 
     required: tuple[Edge, ...]
@@ -78,6 +80,27 @@ class Knowledge:
                     f"sets of two names or more, such as {kind}=[['x1', 'x2']]."
                 )
         self._refuse_contradictions()
+
+    @classmethod
+    def from_toml(cls, text: str) -> "Knowledge":
+        """Read the same five lists from TOML.
+
+        >>> Knowledge.from_toml('forbidden = [["income", "age"]]').forbidden
+        (('income', 'age'),)
+        """
+        try:
+            entries = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise DataError(
+                f'The knowledge is not TOML: {error}. Write lines like together = [["x1", "x2"]].'
+            ) from None
+        lists: dict[str, Any] = {}
+        for key, items in entries.items():
+            check_choice("A key of the knowledge", key.lower(), [f.name for f in fields(cls)])
+            if not isinstance(items, list) or not all(isinstance(i, list | str) for i in items):
+                raise DataError(f'{key} must be a list of lists of names, such as [["x1", "x2"]].')
+            lists.setdefault(key.lower(), []).extend(items)
+        return cls(**lists)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -131,9 +154,10 @@ class Knowledge:
     def _joined(self) -> list[list[str]]:
         """The sets in ``together``, with those that overlap made one."""
         names = list(dict.fromkeys(chain.from_iterable(self.together)))
-        member = np.array([[name in group for group in self.together] for name in names], int)
-        count, labels = connected_components(member @ member.T) if names else (0, np.zeros(0))
-        return [[names[i] for i in np.flatnonzero(labels == label)] for label in range(count)]
+        sets = [as_set(map(names.index, group)) for group in self.together]
+        mates = [reduce(or_, (s for s in sets if s >> node & 1)) for node in range(len(names))]
+        joined = dict.fromkeys(reach(mates, group) for group in sets)
+        return [[names[node] for node in members(group)] for group in joined]
 
     def _refuse_contradictions(self) -> None:
         if both := set(self.required) & set(self.forbidden):
@@ -144,7 +168,7 @@ class Knowledge:
         if twice := [name for name in dict.fromkeys(placed) if placed.count(name) > 1]:
             raise DataError(f"{listing(twice)} is in two tiers. Give each variable one.")
         tiers = [tier for tier in self.tiers if tier]
-        steps = (edge for pair in zip(tiers, tiers[1:], strict=False) for edge in product(*pair))
+        steps = (edge for pair in pairwise(tiers) for edge in product(*pair))
         try:
             Graph([*self.required, *steps])
         except DataError as error:

@@ -3,6 +3,8 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,10 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcd.covariance import Covariance
+from jaxcd.diagnosis import Solution
+from jaxcd.equivalence import CPDAG
 from jaxcd.graph import Graph
+from jaxcd.outline import identified
 
 #: The version of the dictionaries below, as stored in JSON.
 FORMAT_VERSION = 1
@@ -23,7 +28,7 @@ class Result:
         """Write the whole result, atomically, to a file that ``jaxcd.load`` reads."""
         from jaxcd import storage
 
-        storage.save(self, path)
+        storage.write(Path(path), storage.to_bytes(self))
 
     def to_html(self) -> str:
         """A self-contained page with the summary, the figures and the tables."""
@@ -67,6 +72,21 @@ class FitResult(Result):
         """Whether the optimum lies on the boundary of the parameter space."""
         return bool(self.zero_variances)
 
+    @cached_property
+    def solution(self) -> Solution:
+        """The parameters as arrays."""
+        return Solution.from_table(self.parameters, self.covariance, self.graph.latents)
+
+    @cached_property
+    def weak_items(self) -> tuple[str, ...]:
+        """The indicators that load on nothing: under 0.2, or too little to be worth the BIC."""
+        return self.solution.weak_items()
+
+    @cached_property
+    def cross_loadings(self) -> pd.DataFrame:
+        """The absent loadings that would lower the BIC, by their modification indices."""
+        return self.solution.cross_loadings()
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with ``None`` for a figure that is undefined."""
         return {
@@ -82,6 +102,7 @@ class FitResult(Result):
             "boundary": self.boundary,
             "zero_variances": list(self.zero_variances),
             "independent": list(self.independent),
+            "weak_items": list(self.weak_items),
             "indices": plain(self.indices).to_dict(),
             "parameters": plain(self.parameters).to_dict("records"),
         }
@@ -146,8 +167,17 @@ class SearchResult(Result):
 
     @property
     def graph(self) -> Graph:
-        """One DAG of the best equivalence class. ``graph.cpdag()`` is what the data identify."""
+        """One DAG of the best equivalence class."""
         return self.fit.graph
+
+    @property
+    def by_covers(self) -> bool:
+        """Whether the latents are identified only as atomic covers."""
+        return self.model == "hierarchical"
+
+    def cpdag(self) -> CPDAG:
+        """What the data identify: ``graph.cpdag()``, after the atomic operator for a hierarchy."""
+        return identified(self.graph, self.by_covers)
 
     @property
     def bic(self) -> float:
@@ -158,6 +188,7 @@ class SearchResult(Result):
         """Plain values for JSON: the keys of the fit, and those of the search."""
         return {
             **self.fit.to_dict(),
+            **graph_dict(self.graph, self.by_covers),
             "exact": self.exact,
             "lower_bound": self.lower_bound,
             "model": self.model,
@@ -165,11 +196,16 @@ class SearchResult(Result):
             "criterion": self.criterion,
             "max_latents": self.max_latents,
             "at_max_latents": self.at_max_latents,
+            "cross_loadings": self.fit.cross_loadings.to_dict("records"),
             "stability": self.stability and self.stability.to_dict(),
             "num_candidates": self.num_candidates,
             "class_size": self.class_size,
             "alternatives": [
-                {**graph_dict(other.graph), "bic": other.bic, "delta_bic": other.delta_bic}
+                {
+                    **graph_dict(other.graph, self.by_covers),
+                    "bic": other.bic,
+                    "delta_bic": other.delta_bic,
+                }
                 for other in self.alternatives
             ],
         }
@@ -186,10 +222,11 @@ def to_json(values: dict[str, Any]) -> str:
     return json.dumps(values, indent=1, allow_nan=False) + "\n"
 
 
-def graph_dict(graph: Graph) -> dict[str, Any]:
+def graph_dict(graph: Graph, by_covers: bool = False) -> dict[str, Any]:
     """A graph and its equivalence class as plain values."""
-    directed, undirected = graph.cpdag()
+    directed, undirected = identified(graph, by_covers)
     return {
+        **({"covers": list(map(list, graph.atomic_covers()))} if by_covers else {}),
         "latents": list(graph.latents),
         "edges": [list(edge) for edge in graph.edges],
         "directed": [list(edge) for edge in directed],

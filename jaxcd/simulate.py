@@ -1,7 +1,8 @@
-"""Random graphs and linear Gaussian data, under SALAD's simulation design.
+"""Random graphs and data, under the simulation designs of both papers.
 
-Weights are uniform in [0.5, 2] with a random sign, and noise variances uniform in [2, 5].
-For one graph and seed, ``data`` and ``population`` use the same parameters.
+SALAD's weights are uniform in [0.5, 2] with a random sign, and its noise variances uniform in
+[2, 5]. For one graph and seed, ``data`` and ``population`` use the same parameters. So do
+``copula_data`` and ``copula_effects``, with weights in [0.3, 1] and unit noise.
 """
 
 import numpy as np
@@ -10,13 +11,19 @@ import pandas as pd
 from jaxcd.bitsets import as_matrix, as_set, members
 from jaxcd.columns import MAX_VARIABLES, default_names
 from jaxcd.covariance import Covariance
-from jaxcd.errors import DataError
+from jaxcd.errors import DataError, check_choice
 from jaxcd.estimates import joint_covariance
 from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
 
 MAX_CELLS = 10**9
+TOPOLOGIES = ("erdos_renyi", "hub", "barabasi_albert")
+MARGINALS = ("gaussian", "t3", "skew_normal", "log_normal")
+
 _MOST_DRAWS = 2000
+# The range of the weights' sizes, and of the noise variances.
+_SALAD_DESIGN = ((0.5, 2.0), (2.0, 5.0))
+_COPULA_DESIGN = ((0.3, 1.0), (1.0, 1.0))
 
 
 def one_factor_graph(
@@ -80,11 +87,32 @@ def hierarchical_graph(num_measured: int, num_latents: int, *, seed: int = 0) ->
     )
 
 
-def random_dag(num_measured: int, *, edge_probability: float = 0.15, seed: int = 0) -> Graph:
-    """An Erdos-Renyi DAG without latents, in a random causal order."""
+def random_dag(
+    num_measured: int,
+    *,
+    topology: str = "erdos_renyi",
+    edge_probability: float = 0.15,
+    seed: int = 0,
+) -> Graph:
+    """A DAG without latents, in a random causal order.
+
+    ``"erdos_renyi"`` has each edge with ``edge_probability``. In a ``"hub"`` all variables cause
+    one. In ``"barabasi_albert"`` each takes one parent, in proportion to its edges so far.
+
+    >>> len(random_dag(10, topology="hub").edges)
+    9
+    """
     _check_graph(num_measured, edge_probability)
+    check_choice("topology", topology, TOPOLOGIES)
     generator = np.random.default_rng([seed, 0])
     ordered = np.triu(generator.random((num_measured, num_measured)) < edge_probability, 1)
+    ordered &= topology == "erdos_renyi"
+    if topology == "hub":
+        ordered[:-1, -1] = True
+    ends: list[int] = []
+    for node in range(1, num_measured * (topology == "barabasi_albert")):
+        ends += [generator.choice(ends or [0]), node]
+        ordered[ends[-2], node] = True
     order = generator.permutation(num_measured)
     return Graph.from_adjacency(ordered[np.ix_(order, order)], default_names(num_measured))
 
@@ -95,14 +123,34 @@ def data(graph: Graph, num_samples: int, *, seed: int = 0) -> pd.DataFrame:
     >>> data(one_factor_graph(6, 2), 100).shape
     (100, 6)
     """
-    variance, _, effects = _parameters(graph, seed)
-    if not 1 <= num_samples <= MAX_CELLS // len(variance):
-        raise DataError(
-            f"num_samples is {num_samples}; choose from 1 to {MAX_CELLS // len(variance):,}."
-        )
-    noise = np.random.default_rng([seed, 2]).normal(size=(num_samples, len(variance)))
-    mixing = np.sqrt(variance)[:, None] * effects[:, : len(graph.measured)]
-    return pd.DataFrame(noise @ mixing, columns=list(graph.measured))
+    return _rows(graph, num_samples, seed, _parameters(graph, seed))
+
+
+def copula_data(
+    graph: Graph, num_samples: int, *, marginal: str = "gaussian", seed: int = 0
+) -> pd.DataFrame:
+    """Rows under NPN-DAG-HS's design, each column bent to a marginal without changing its ranks.
+
+    The marginals are ``"gaussian"``, ``"t3"``, ``"skew_normal"`` (shape 5) and ``"log_normal"``.
+
+    >>> bool(copula_data(random_dag(4), 50, marginal="log_normal").min().min() > 0)
+    True
+    """
+    from scipy import stats
+
+    laws = (stats.norm(), stats.t(3), stats.skewnorm(5), stats.lognorm(1))
+    check_choice("marginal", marginal, MARGINALS)
+    parameters = _parameters(graph, seed, _COPULA_DESIGN)
+    spread = np.sqrt(np.diag(parameters[1]))[: len(graph.measured)]
+    rows = _rows(graph, num_samples, seed, parameters) / spread
+    return rows.apply(lambda column: laws[MARGINALS.index(marginal)].ppf(stats.norm.cdf(column)))
+
+
+def copula_effects(graph: Graph, *, seed: int = 0) -> pd.DataFrame:
+    """The standardised total effect of each row on each column, behind ``copula_data``."""
+    _, covariance, effects = _parameters(graph, seed, _COPULA_DESIGN)
+    spread, names = np.sqrt(np.diag(covariance)), [*graph.measured, *graph.latents]
+    return pd.DataFrame(effects.round(12) * spread[:, None] / spread, names, names)
 
 
 def population(graph: Graph, num_samples: int = 10**6, *, seed: int = 0) -> Covariance:
@@ -112,13 +160,28 @@ def population(graph: Graph, num_samples: int = 10**6, *, seed: int = 0) -> Cova
     return Covariance(matrix, num_samples, names=graph.measured)
 
 
-def _parameters(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rows(
+    graph: Graph, num_samples: int, seed: int, parameters: tuple[np.ndarray, ...]
+) -> pd.DataFrame:
+    variance, _, effects = parameters
+    if not 1 <= num_samples <= MAX_CELLS // len(variance):
+        raise DataError(
+            f"num_samples is {num_samples}; choose from 1 to {MAX_CELLS // len(variance):,}."
+        )
+    noise = np.random.default_rng([seed, 2]).normal(size=(num_samples, len(variance)))
+    mixing = np.sqrt(variance)[:, None] * effects[:, : len(graph.measured)]
+    return pd.DataFrame(noise @ mixing, columns=list(graph.measured))
+
+
+def _parameters(
+    graph: Graph, seed: int, design: tuple[tuple[float, float], ...] = _SALAD_DESIGN
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The noise variances, the covariance of all nodes and the total effects."""
     generator = np.random.default_rng([seed, 1])
     adjacency = graph.to_adjacency()
-    sizes = generator.uniform(0.5, 2, adjacency.shape)
+    sizes = generator.uniform(*design[0], adjacency.shape)
     weights = adjacency * sizes * generator.choice([-1, 1], adjacency.shape)
-    variance = generator.uniform(2, 5, len(adjacency))
+    variance = generator.uniform(*design[1], len(adjacency))
     return variance, *joint_covariance(weights, variance)
 
 

@@ -3,12 +3,13 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
+from io import BytesIO
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,27 +24,29 @@ from jaxcd.knowledge import Knowledge
 VERSION = 1
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of ``path`` only once it is whole."""
+def write(path: Path, content: str | bytes) -> None:
+    """Write a file that takes the place of ``path`` only once it is whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with draft.open("wb") as stream:
-            yield stream
+            stream.write(content.encode() if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
-def save(result: object, path: str | os.PathLike[str]) -> None:
-    """Write a result, atomically."""
+def to_bytes(result: object) -> bytes:
+    """The archive of a result."""
     arrays: dict[str, Any] = {}
     document = {"format": "jaxcd", "version": VERSION, "result": _encode(result, arrays)}
-    text = np.frombuffer(json.dumps(document).encode(), np.uint8)
-    with replacing(Path(path)) as stream:
-        np.savez_compressed(stream, document=text, **arrays)
+    text, buffer = np.frombuffer(json.dumps(document).encode(), np.uint8), BytesIO()
+    np.savez_compressed(buffer, document=text, **arrays)
+    return buffer.getvalue()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -59,7 +62,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             return _decode(document["result"], arrays)
     except DataError:
         raise
-    except (zipfile.BadZipFile, zipfile.zlib.error, KeyError, TypeError, ValueError) as error:  # type: ignore[attr-defined]
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
         raise DataError(f"{path} is not a result saved by jaxcd, or is damaged.") from error
 
 

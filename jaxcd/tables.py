@@ -1,16 +1,19 @@
 """From the cells of a file to a table of variables."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from jaxcd import formats
 from jaxcd.columns import default_names
-from jaxcd.delimited import MISSING, NUMBER, read_cells
+from jaxcd.delimited import MISSING, NUMBER
 from jaxcd.errors import DataError, listing
 
 _FOOT_ROWS = 4
+_USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sums?:?|means?:?|average:?", re.IGNORECASE)
 _ID = re.compile(
     r"((row|case|subject|participant|respondent|record|person)[ _.]?)?(id|no|nr|number)"
@@ -20,14 +23,19 @@ _ID = re.compile(
 
 
 def read_table(
-    path: Path, *, decimal: str | None = None, encoding: str = "utf-8", triangle: bool = False
+    path: Path,
+    *,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    triangle: bool = False,
 ) -> pd.DataFrame:
-    """Like ``read_cells``, with decimal commas and the usual marks for a missing cell read."""
-    frame = read_cells(path, encoding=encoding, triangle=triangle)
+    """A file's table, with decimal commas and the usual marks for a missing cell read."""
+    frame = formats.read(path, encoding=encoding, sheet=sheet, triangle=triangle)
     text = {
         index: column.astype("string").str.strip().str.replace("\u2212", "-")
         for index, (_, column) in enumerate(frame.items())
-        if column.dtype.kind == "O"
+        if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
     }
     text = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
     numeric = [i for i, cells in text.items() if cells.dropna().str.fullmatch(NUMBER).all()]
@@ -70,6 +78,25 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
     return labels
 
 
+def without_codes(frame: pd.DataFrame, codes: Sequence[str] | None) -> pd.DataFrame:
+    """Make the declared codes missing. If none are declared, refuse a value that looks like one."""
+    if codes is None:
+        _refuse_codes(frame)
+        return frame
+    values = pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce").dropna().tolist()
+
+    def cleaned(column: pd.Series) -> pd.Series:
+        coded = column.isin(values)
+        if column.dtype.kind == "O":
+            words = column.astype("string")
+            coded = words.isin(codes) | pd.to_numeric(words, errors="coerce").isin(values)
+        return column.mask(coded) if coded.any() else column
+
+    return (
+        pd.concat([cleaned(column) for _, column in frame.items()], axis=1) if frame.size else frame
+    )
+
+
 def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     """A square matrix from a file that may label its rows and may give only one triangle."""
     if frame.shape[1] == len(frame) + 1:
@@ -84,14 +111,30 @@ def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.where(frame.notna(), frame.to_numpy().T)
 
 
+def _refuse_codes(frame: pd.DataFrame) -> None:
+    """Raise if a usual code lies beyond a column's other values by over twice their range."""
+    for name, column in frame.items():
+        values = pd.to_numeric(column, errors="coerce") if column.dtype.kind == "O" else column
+        if values.dtype.kind in "iuf" and (ends := {values.min(), values.max()} & {*_USUAL_CODES}):
+            rest = values[~values.isin(_USUAL_CODES)]
+            spread = rest.max() - rest.min()
+            for code in sorted(ends) if rest.count() > len(values) / 2 else ():
+                if max(rest.min() - code, code - rest.max()) > 2 * spread > 0:
+                    raise DataError(
+                        f"Column {name!r} holds {code:g}, far from its other values, like a code "
+                        f"for a missing answer. Declare it with --missing-codes {code:g}, or say "
+                        "--missing-codes none if it is a real value."
+                    )
+
+
 def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:
     """Raise if a row at the foot holds totals or means, which would count as an observation."""
     cells = frame.iloc[-_FOOT_ROWS:].to_numpy().ravel()
     labels = (cell for cell in cells if isinstance(cell, str) and _SUMMARY.fullmatch(cell))
     label = next((cell for cell in labels if (frame == cell).to_numpy().sum() == 1), None)
-    numeric = frame.select_dtypes("number").dropna(axis=1, subset=frame.index[-1:])
-    above, last = numeric.iloc[:-1], numeric.iloc[-1]
-    adds_up = len(above) > 10 and len(last) > 1 and np.allclose(above.sum(), last, rtol=1e-3)
+    numeric = [c for _, c in frame.items() if c.dtype.kind in "iuf" and pd.notna(c.iloc[-1])]
+    above, last = np.array([[c.iloc[:-1].sum() for c in numeric], [c.iloc[-1] for c in numeric]])
+    adds_up = len(frame) > 11 and len(last) > 1 and np.allclose(above, last, rtol=1e-3)
     if label or (adds_up and last.any()):
         raise DataError(f"{path} ends with a summary row ({label or 'column sums'}). Delete it.")
 

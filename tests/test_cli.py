@@ -82,3 +82,34 @@ def test_bad_input_gets_one_short_message(run, tmp_path):
     assert "No such file" in run("search", tmp_path / "absent.csv", status=2)
     error = run("fit", "--example", "holzinger", "--graph", "x1 ~ x2; x2 ~ x1", status=2)
     assert error.startswith("jaxcd: The graph has a cycle") and error.count("\n") == 1
+
+
+def test_knowledge_codes_and_resamples(run, tmp_path, holzinger):
+    holzinger.mask(holzinger > 8, -99).to_csv(path := tmp_path / "coded.csv", index=False)
+    (facts := tmp_path / "facts.toml").write_text('Together = [["x1", "x9"]]')
+    assert "--missing-codes -99" in run("search", path, status=2)
+    options = ("--missing-codes", -99, "--knowledge", facts, "--bootstrap", 3, "--json")
+    found = json.loads(run("search", path, *options))
+    assert f"{(holzinger > 8).sum().sum()} cells are missing" in found["note"]
+    assert found["stability"]["together"][0][8] == pytest.approx(1)
+
+
+def test_sample_reads_what_simulate_writes(run, tmp_path):
+    shape = ("--measured", 4, "--topology", "hub", "--marginal", "t3", "--num-samples", 60)
+    run("simulate", *shape, "--out", tmp_path)
+    found = json.loads(run("sample", tmp_path / "data.csv", "--edge-beta", 2, "--json"))
+    data, prior = pd.read_csv(tmp_path / "data.csv"), jaxcd.bayes.Prior(edge_beta=2)
+    assert found == jaxcd.sample(data, prior=prior).to_dict() and found["converged"]
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_work(run, tmp_path):
+    (tmp_path / "file").touch()
+    error = run("search", "--example", "holzinger", "--out", tmp_path / "file" / "out", status=2)
+    assert "not a folder" in error
+
+
+def test_real_files(run, shared):
+    text = run("search", shared / "data" / "holzinger_swineford_1939.csv", status=2)
+    assert "'school'" in text and "--columns" in text
+    burt = shared / "data" / "harman_burt_cor_n172.csv"
+    assert "not positive definite" in run("search", burt, "--num-samples", 172, status=2)

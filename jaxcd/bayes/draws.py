@@ -11,7 +11,7 @@ _CELLS_AT_ONCE = 2**22
 
 
 class Draws(NamedTuple):
-    """A row for each draw. The chains take turns, so row ``d * chains + c`` is draw d of chain c."""
+    """A row for each draw. Chains take turns, so row ``d * chains + c`` is draw d of chain c."""
 
     #: Standardised weights, with edge i -> j in column ``i * nodes + j``.
     effects: sparse.csr_array

@@ -47,6 +47,13 @@ class Posterior(Result):
         directed = self.draws.edge_probability()
         return self._table(np.minimum(directed + directed.T, 1))
 
+    @property
+    def mean_weight(self) -> pd.DataFrame:
+        """The mean standardised weight between two variables, over the draws that join them."""
+        size, chance = len(self.names), self.adjacency_probability
+        total = self.draws.effects.mean(0, dtype=float).reshape(size, size)
+        return (total + total.T) / chance.where(chance > 0)
+
     def effect_probability(self, size: float) -> pd.DataFrame:
         """The probability of an edge, in either direction, whose weight exceeds ``size``.
 
@@ -60,7 +67,11 @@ class Posterior(Result):
         return self._median
 
     def map_graph(self) -> Graph:
-        """A DAG of the equivalence class that was drawn most often."""
+        """A DAG of the likeliest equivalence class, as far as the draws can tell."""
+        return self._map
+
+    @cached_property
+    def _map(self) -> Graph:
         return Graph.from_adjacency(summaries.map_graph(self.draws), self.names)
 
     def total_effect(self, cause: str, effect: str) -> Float[np.ndarray, " draws"]:
@@ -73,7 +84,7 @@ class Posterior(Result):
         return self._by_chain(values).ravel()
 
     def total_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """For each ordered pair: the chance of a directed path, the mean, and a central interval."""
+        """For each ordered pair: the chance of a directed path, the mean and a central interval."""
         if not 0 < level < 1:
             raise DataError(f"level is {level}; give a probability, such as 0.95.")
         rows = []
@@ -114,7 +125,7 @@ class Posterior(Result):
         }
 
     def to_datatree(self) -> "xarray.DataTree":
-        """The draws as ArviZ reads them: ``weight`` and ``edge`` by cause and effect, and traces."""
+        """The draws for ArviZ: ``weight`` and ``edge`` by cause and effect, and the traces."""
         import xarray
 
         size, axes = len(self.names), ("chain", "draw")
@@ -171,9 +182,7 @@ class Posterior(Result):
 
     def _effects_of(self, cause: int) -> Float[np.ndarray, "rows nodes"]:
         """The total effects of one variable in every draw, summed over ever longer paths."""
-        wave = np.zeros(self.draws.orders.shape)
-        wave[:, cause] = 1
-        total = wave = wave.ravel()
+        total = wave = np.tile(np.eye(len(self.names))[cause], len(self.draws.orders))
         while (wave := self._backward @ wave).any():
             total = total + wave
         return total.reshape(self.draws.orders.shape)

@@ -11,6 +11,7 @@ from jaxcd.searches.enumeration import class_keys
 from jaxcd_kernels.bayes.sampler import EdgeRules
 
 _SAMPLED = 120
+_RECURS = 30
 
 
 def median_graph(draws: Draws, rules: EdgeRules) -> Bool[np.ndarray, "nodes nodes"]:
@@ -20,7 +21,7 @@ def median_graph(draws: Draws, rules: EdgeRules) -> Bool[np.ndarray, "nodes node
     """
     directed = draws.edge_probability()
     skeleton = directed + directed.T > 0.5
-    some = draws.take(np.random.default_rng(0).permutation(len(draws.orders))[:_SAMPLED])
+    some = _some(draws)
     votes = Counter(mark for block in some.matrices() for dag in block for mark in _marks(dag))
     places = some.orders.argsort(1)
     dags = skeleton & (places[:, :, None] < places[:, None]) & np.asarray(rules.allowed)
@@ -31,17 +32,32 @@ def median_graph(draws: Draws, rules: EdgeRules) -> Bool[np.ndarray, "nodes node
 def map_graph(draws: Draws) -> Bool[np.ndarray, "nodes nodes"]:
     """A DAG of the equivalence class that was drawn most often.
 
-    In a large space few classes recur, so a tie goes to the draw with the likeliest adjacencies.
+    In a large space no class recurs, and any one draw is full of improbable edges. Given an order
+    the posterior factorises by node, so there each node takes its most frequent parent set that
+    the order allows, in the sampled order where their frequencies multiply to the most.
     """
-    directed = draws.edge_probability()
-    probability = np.clip(directed + directed.T, 1e-6, 1 - 1e-6)
-    merit = (draws.effects != 0) @ np.log(probability / (1 - probability)).ravel()
     keys = [hash(row.tobytes()) for block in draws.matrices() for row in class_keys(block != 0)]
-    _, kind, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    best = np.lexsort((merit, counts[kind]))[-1]
-    return next(draws.take(slice(best, best + 1)).matrices())[0] != 0
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    if counts.max() >= _RECURS:
+        return next(draws.take(first[[counts.argmax()]]).matrices())[0] != 0
+    size, places = draws.num_nodes, _some(draws).orders.argsort(1)
+    packed = np.concatenate([np.packbits(block != 0, axis=1) for block in draws.matrices()])
+    dags, merit = np.zeros((len(places), size, size), bool), np.zeros(len(places))
+    for node in range(size):
+        sets, counts = np.unique(packed[:, :, node], axis=0, return_counts=True)
+        parents = np.unpackbits(sets, axis=1, count=size).astype(np.float32)
+        usable = ((places >= places[:, [node]]) @ parents.T == 0) * counts
+        dags[:, :, node] = parents[usable.argmax(1)]
+        merit += np.log(usable.max(1))
+    return dags[merit.argmax()]
+
+
+def _some(draws: Draws) -> Draws:
+    return draws.take(np.random.default_rng(0).permutation(len(draws.orders))[:_SAMPLED])
 
 
 def _marks(dag: np.ndarray) -> list[tuple]:
-    arrows, lines = cpdag(list(map(tuple, np.argwhere(dag).tolist())))
+    arrows, lines = cpdag(
+        [(str(cause), str(effect)) for cause, effect in np.argwhere(dag).tolist()]
+    )
     return [*arrows, *((*pair, "undirected") for pair in lines)]

@@ -69,7 +69,7 @@ def optimise(
     def restart(bits: Array) -> tuple[Relaxation, relaxation.Info]:
         key = jax.random.wrap_key_data(bits, impl="threefry2x32")
 
-        def advance(state: relaxation.State, count: Array) -> tuple:
+        def advance(state: relaxation.State, count: Any) -> tuple[relaxation.State, Any]:
             now = jax.random.fold_in(key, count)
             return relaxation.step(now, state, correlation, num_samples, optimiser, schedule)
 

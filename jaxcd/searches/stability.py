@@ -97,9 +97,5 @@ def _links(graph: Graph, best: Graph) -> set[tuple[str, ...]]:
     rename = dict(zip(best.measured, best.measured, strict=True))
     for old, new in zip(*linear_sum_assignment(likeness, maximize=True), strict=True):
         rename[graph.latents[new]] = best.latents[old]
-    ends = ([rename.get(name) for name in edge] for edge in graph.edges)
-    return {
-        tuple(sorted(pair, key=(best.latents + best.measured).index))
-        for pair in ends
-        if None not in pair
-    }  # type: ignore[arg-type,misc]
+    ends = ((rename[a], rename[b]) for a, b in graph.edges if a in rename and b in rename)
+    return {tuple(sorted(pair, key=(best.latents + best.measured).index)) for pair in ends}

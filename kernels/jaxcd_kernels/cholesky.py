@@ -1,17 +1,21 @@
 """Cholesky factors that are safe to batch in programs that run side by side.
 
 On a CPU, jaxlib spreads a large batch over the thread pool that also runs the programs, and waits
-for it. Two programs that do so at once can hold every thread, and hang. So there, a batch is a loop.
+for it. Two programs that do so at once can hold every thread, and hang. So there a batch is
+a loop.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
+
+from jaxcd_kernels.lanes import HIGHEST
 
 Result = TypeVar("Result")
 
@@ -30,9 +34,20 @@ def cholesky(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
+@jax.custom_jvp
 @_looped_on_cpu
 def with_inverse(matrix: Float[Array, "size size"]) -> tuple[Array, Array]:
     """The lower factor and its inverse."""
     factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
     identity = jnp.eye(len(factor), dtype=factor.dtype)
     return factor, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+
+@with_inverse.defjvp
+def _with_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    # JAX cannot differentiate a custom batching rule in reverse.
+    factor, root = with_inverse(*primals)
+    whitened = jnp.linalg.multi_dot([root, tangents[0], root.T], precision=HIGHEST)
+    lower = (jnp.tril(whitened) + jnp.tril(whitened.T, -1)) / 2
+    product = partial(jnp.matmul, precision=HIGHEST)
+    return (factor, root), (product(factor, lower), -product(lower, root))

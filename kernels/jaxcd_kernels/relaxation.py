@@ -130,7 +130,7 @@ def init(
     model = Relaxation(
         2 * jnp.abs(columns), square + 1, 0.7 * columns, square, 0.7 * jnp.diag(correlation), ones
     )
-    return State(model, optimiser.init(model), 0 * ones, jnp.int32(0))  # type: ignore[arg-type]
+    return State(model, optimiser.init(model), 0 * ones, jnp.int32(0))
 
 
 def loss(
@@ -180,7 +180,7 @@ def step(
     updates, optimiser_state = optax.with_extra_args_support(optimiser).update(
         gradient,
         state.optimiser_state,
-        state.model,  # type: ignore[arg-type]
+        state.model,
         value=value,
         grad=gradient,
         value_fn=lambda model: lagrangian(model)[0],

@@ -46,3 +46,12 @@ def test_wrong_shapes_raise():
         kernels.implied_covariance(np.zeros((3, 3)), np.ones(3), 4)
     with pytest.raises(ValueError, match="measured variables only"):
         kernels.log_likelihood(np.eye(2), np.eye(3), 10)
+
+
+def test_the_likelihood_has_second_derivatives_under_vmap(x64):
+    def at(variance):
+        return kernels.log_likelihood(np.eye(1), variance * np.eye(1), 2)
+
+    variance = np.array([0.5, 3.0])
+    for second in (jax.hessian(at), jax.grad(jax.grad(at))):
+        np.testing.assert_allclose(jax.vmap(second)(variance), variance**-2 - 2 * variance**-3)

@@ -9,6 +9,7 @@ from jaxcd import DataError, metrics, simulate
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.searches import exhaustive, latent_dags, partitions
+from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import class_keys, equivalence_classes
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.ranking import Ranking
@@ -16,9 +17,9 @@ from jaxcd.searches.structures import Structures
 
 
 def new_ranking(data, min_children):
-    monitor = Monitor(None, driver.progress_bar(False, "fits"))
+    monitor = Monitor(np.inf, driver.progress_bar(False, "fits"))
     problem = Problem(jaxcd.Covariance.from_data(data))
-    return Ranking(problem, monitor, data.shape[1] // min_children, min_children, 1, "bic")
+    return Ranking(problem, monitor, Rules(data.shape[1] // min_children, min_children, 1))
 
 
 @pytest.mark.parametrize("kind", agreement.KINDS)

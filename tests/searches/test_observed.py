@@ -10,7 +10,7 @@ from jaxcd.searches.enumeration import equivalence_classes
 def test_dynamic_programming_equals_scoring_every_class(seed, monkeypatch):
     data = simulate.data(simulate.random_dag(5, edge_probability=0.6, seed=seed), 40, seed=seed)
     # The local search must not be what finds the answer.
-    monkeypatch.setattr("jaxcd.searches.observed.Search.greedy", lambda self, seed: None)
+    monkeypatch.setattr("jaxcd.searches.observed.Search.greedy", lambda *_: None)
     result = jaxcd.search(data, model="observed", method="exact")
     assert result.exact
     assert result.bic == pytest.approx(

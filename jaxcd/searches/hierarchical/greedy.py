@@ -38,6 +38,10 @@ class _Point(NamedTuple):
     faults: int
     breaches: int
 
+    @property
+    def is_member(self) -> bool:
+        return not (self.faults or self.breaches)
+
     def merit(self, fine: float) -> float:
         return self.bic + fine * self.faults + _KNOWLEDGE_FINE * self.breaches
 
@@ -87,7 +91,7 @@ class _Climber:
         for _ in range(_SHAKES):
             streams = list(self._near(graph).kinds())
             stream = filter(self._allowed, streams[self._generator.integers(len(streams))])
-            graph = next(islice(stream, self._generator.integers(3), None), graph)
+            graph = next(islice(stream, int(self._generator.integers(3)), None), graph)
         return self.visit([graph])[0]
 
     def _near(self, graph: Parents) -> moves.Neighbourhood:
@@ -127,11 +131,10 @@ class _Climber:
         points = [_Point(one.parents, np.nan, *self._faults(one)) for one in found]
         fresh: dict[Hashable, _Point] = {}
         for key, point in zip(keys, points, strict=True):
-            member = not (point.faults or point.breaches)
-            if key not in self._scores or (member and key not in self._entered):
+            if key not in self._scores or (point.is_member and key not in self._entered):
                 fresh[key] = min(fresh.get(key, point), point, key=lambda other: other.faults)
         if fresh:
-            member = np.array([not (point.faults or point.breaches) for point in fresh.values()])
+            member = np.array([point.is_member for point in fresh.values()])
             self._scores.update(zip(fresh, self._fit(list(fresh.values()), member), strict=True))
             self._entered.update(key for key, inside in zip(fresh, member, strict=True) if inside)
         return [p._replace(bic=self._scores[key]) for key, p in zip(keys, points, strict=True)]

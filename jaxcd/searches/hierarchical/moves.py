@@ -15,6 +15,7 @@ from jaxtyping import Float
 from jaxcd.bitsets import Parents, as_set, is_acyclic, members, transposed, union, without
 from jaxcd.engine.problem import Problem
 from jaxcd.estimates import joint_covariance
+from jaxcd.hierarchy import twins
 
 _RIDGE = 1e-4
 
@@ -29,20 +30,9 @@ def expected_covariance(
     return model + slopes.T @ (correlation - model[:size, :size]) @ slopes
 
 
-def units(parents: Parents, num_measured: int) -> list[int]:
-    """The groups of latents that share their parents and children."""
-    children = transposed(parents)
-    found: dict[tuple[int, int], int] = {}
-    for node in range(num_measured, len(parents)):
-        found[parents[node], children[node]] = (
-            found.get((parents[node], children[node]), 0) | 1 << node
-        )
-    return list(found.values())
-
-
 def equivalent(parents: Parents, num_measured: int, generator: np.random.Generator) -> Parents:
     """A random graph with the same likelihood, by reversing covered edges between units."""
-    groups = units(parents, num_measured)
+    groups = twins(parents, num_measured)
     for _ in range(2 * len(groups)):
         covered = [
             (cause, effect)
@@ -61,7 +51,7 @@ class Neighbourhood:
     def __init__(self, problem: Problem, parents: Parents, expected: np.ndarray) -> None:
         self._problem, self.parents, self._expected = problem, parents, expected
         self._size, self._children = problem.num_measured, transposed(parents)
-        self._latents = units(parents, self._size)
+        self._latents = twins(parents, self._size)
         self._units = [1 << node for node in range(self._size)] + self._latents
         self._homes = sorted({*filter(None, parents), *self._latents})
         self._local = cache(self._local_score)

@@ -79,7 +79,7 @@ def family(
 
 class _Scan(NamedTuple):
     start: Array
-    index: Array
+    held: Array
     inverse: Array
     #: Given the parents: each variable's product with the node, and with itself.
     cross: Array
@@ -104,22 +104,22 @@ def gibbs_scan(
     threshold = jnp.where(earlier, logistic - evidence.log_odds[:, node], jnp.inf)
 
     def advance(scan: _Scan) -> _Scan:
-        filled = scan.index < len(nodes)
-        slopes = (scan.inverse * gram[node][scan.index][None]).sum(1)
+        filled = scan.held < len(nodes)
+        slopes = (scan.inverse * gram[node][scan.held][None]).sum(1)
         pivots = jnp.where(filled, jnp.diag(scan.inverse), 1)
-        inside = jnp.zeros_like(parents).at[scan.index].set(True, mode="drop")
+        inside = jnp.zeros_like(parents).at[scan.held].set(True, mode="drop")
         # For a parent and for a stranger alike: its part of A, and what it explains.
-        schur = (scan.square + 1 / prior).at[scan.index].set(1 / pivots, mode="drop")
-        explained = (scan.cross**2 / schur).at[scan.index].set(slopes**2 / pivots, mode="drop")
+        schur = (scan.square + 1 / prior).at[scan.held].set(1 / pivots, mode="drop")
+        explained = (scan.cross**2 / schur).at[scan.held].set(slopes**2 / pivots, mode="drop")
         without = 2 * evidence.rate + scan.cross[node] + jnp.where(inside, explained, 0)
         gain = -0.5 * jnp.log(prior * schur) - evidence.shape * jnp.log1p(-explained / without)
         changes = jnp.where(inside, gain < threshold, (gain > threshold) & ~filled.all())
         chosen = jnp.where(changes & (nodes >= scan.start), nodes, len(nodes)).min()
         moved, leaving = chosen < len(nodes), inside[chosen]
 
-        slot = jnp.arange(width) == jnp.argmax(scan.index == jnp.where(leaving, chosen, len(nodes)))
-        index = jnp.where(slot & moved, chosen, scan.index)
-        probe = jnp.where(leaving, slot, gram[chosen][scan.index])
+        slot = jnp.arange(width) == jnp.argmax(scan.held == jnp.where(leaving, chosen, len(nodes)))
+        index = jnp.where(slot & moved, chosen, scan.held)
+        probe = jnp.where(leaving, slot, gram[chosen][scan.held])
         direction = (scan.inverse * probe[None]).sum(1) - (slot & ~leaving)
         weight = jnp.where(moved, jnp.where(leaving, -schur[chosen], 1 / schur[chosen]), 0)
         effect = (direction[:, None] * gram[index]).sum(0)
@@ -143,4 +143,4 @@ def gibbs_scan(
         jnp.diag(gram) - (whitened**2).sum(0),
     )
     last = lax.while_loop(lambda scan: scan.start < len(nodes), advance, first)
-    return jnp.zeros_like(parents).at[last.index].set(True, mode="drop")
+    return jnp.zeros_like(parents).at[last.held].set(True, mode="drop")

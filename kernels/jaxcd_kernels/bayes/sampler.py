@@ -5,7 +5,7 @@ variances integrated out; those two; the horseshoe's scales; and the edge probab
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -167,7 +167,7 @@ def _graph(
     size = len(state.order)
     scan = jax.vmap(partial(families.gibbs_scan, evidence, width=width), (0, 1, 1, 1, 1), 1)
 
-    def one_round(dag: orders.Dag, uniform: tuple) -> tuple[orders.Dag, tuple[Array, Array]]:
+    def one_round(dag: orders.Dag, uniform: Any) -> tuple[orders.Dag, Any]:
         (angle, coin), for_order = uniform
         local = jnp.where(dag.adjacency, dag.local_variance, jnp.tan(angle * jnp.pi / 2) ** 2)
         dag, reversals = orders.reorder(

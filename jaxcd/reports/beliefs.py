@@ -1,0 +1,58 @@
+"""A posterior as text."""
+
+from collections.abc import Iterator
+
+from jaxcd.bayes.convergence import MOST_R_HAT
+from jaxcd.bayes.posterior import Posterior
+from jaxcd.outline import outline
+from jaxcd.reports.lines import aligned, joined, listed, wrapped
+
+_POSSIBLE = 0.25
+_MOST_POSSIBLE = 15
+
+
+def posterior_text(posterior: Posterior) -> str:
+    """Whether the chains agree, and the edges that they support."""
+    heading = [
+        f"Posterior over DAGs for {len(posterior.names)} variables, n = {posterior.num_samples:,}, "
+        f"{posterior.likelihood} likelihood",
+        *wrapped(_convergence(posterior)),
+        *wrapped(posterior.note),
+    ]
+    return joined(heading, _median(posterior), _possible(posterior))
+
+
+def _convergence(posterior: Posterior) -> str:
+    (r_hat, pair), run = posterior.convergence, posterior.run
+    length = f"{run.plan.chains} chain{'s' * (run.plan.chains > 1)} of {run.sweeps:,} sweeps"
+    if posterior.converged:
+        return f"Converged: the largest R-hat is {r_hat:.3f}, after {length}."
+    where = " with ".join(posterior.names[index] for index in pair) or "the log posterior"
+    return (
+        f"NOT CONVERGED after {length}: R-hat is {r_hat:.2f} for {where}, and should be "
+        f"{MOST_R_HAT} at most. The figures below may be wrong. Ask for more draws."
+    )
+
+
+def _median(posterior: Posterior) -> Iterator[str]:
+    links, chance = outline(posterior.median_graph()).links, posterior.adjacency_probability
+    if not links:
+        yield "No edge has a probability above one half."
+        return
+    yield f"Median graph: {len(links)} edges (probability; mean standardised weight if present)"
+    weight = posterior.mean_weight
+    yield from aligned(
+        (link, f"{chance.at[link[::2]]:.2f}  {weight.at[link[::2]]:+.2f}")
+        for link in sorted(links, key=lambda link: -chance.at[link[::2]])
+    )
+    if any(link.mark == "--" for link in links):
+        yield "  (-- is a direct link whose direction these data cannot tell)"
+
+
+def _possible(posterior: Posterior) -> Iterator[str]:
+    chance = posterior.adjacency_probability.stack()
+    pairs = chance[(chance >= _POSSIBLE) & (chance <= 0.5)].sort_values(ascending=False)
+    names = [f"{a} -- {b} ({value:.2f})" for (a, b), value in pairs.items() if a < b]
+    if names:
+        yield "The likeliest other edges"
+        yield from listed("  ", names[:_MOST_POSSIBLE])

@@ -1,0 +1,36 @@
+"""A result as the files that ``--out`` writes."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from jaxcd import storage
+from jaxcd.bayes.posterior import Posterior
+from jaxcd.reports import exhibits, page
+from jaxcd.reports.spreadsheet import to_csv
+from jaxcd.results import FitResult, SearchResult, to_json
+
+#: Every file that some result has.
+NAMES = (
+    *("result.jaxcd", "report.txt", "result.json", "model.lav", "graph.dot", "report.html"),
+    *(f"{name}.csv" for name in exhibits.TABLES),
+    *(f"{name}.{kind}" for name in exhibits.FIGURES for kind in ("svg", "png")),
+)
+
+
+def contents(
+    result: FitResult | SearchResult | Posterior, data: pd.DataFrame | None = None
+) -> Iterator[tuple[str, str | bytes]]:
+    """Each file's name and content. The saved result comes first, since it can give the rest."""
+    yield "result.jaxcd", storage.to_bytes(result)
+    yield "report.txt", f"{result}\n"
+    yield "result.json", to_json(result.to_dict())
+    graph = result.median_graph() if isinstance(result, Posterior) else result.graph
+    yield "model.lav", graph.to_lavaan()
+    by_covers = isinstance(result, SearchResult) and result.by_covers
+    yield "graph.dot", (graph.atomic() if by_covers else graph).to_dot()
+    shown = exhibits.of(result, data)
+    yield from ((f"{name}.csv", to_csv(table)) for name, table in shown.tables.items())
+    for name, figure in shown.figures.items():
+        yield from ((f"{name}.{kind}", figure.render(kind)) for kind in ("svg", "png"))
+    yield "report.html", page.document(result, shown)

@@ -1,0 +1,202 @@
+"""Results as text for a reader who knows factor analysis, and need not know jaxcd."""
+
+from collections.abc import Iterator
+
+from jaxcd.outline import changes, group_name, outline
+from jaxcd.reports.lines import aligned, joined, listed, wrapped
+from jaxcd.results import FitResult, Result, SearchResult, Stability
+
+_MODELS = {
+    "one_factor": "1-factor structure",
+    "hierarchical": "latent hierarchy",
+    "observed": "DAG",
+}
+# Kass and Raftery (1995): a BIC difference under 2 is barely worth a mention, under 6 not strong.
+_TIE, _CLOSE = 2, 6
+_ALWAYS_SHOWN = 3
+_STABLE = 0.9
+_ABSENT = "  not in the answer"
+
+
+def summary(result: Result) -> str:
+    """What ``print`` shows."""
+    if isinstance(result, SearchResult):
+        return _search_text(result)
+    if isinstance(result, FitResult):
+        return _fit_text(result)
+    # The sampler is slow to import.
+    from jaxcd.reports.beliefs import posterior_text
+
+    return posterior_text(result)  # type: ignore[arg-type]
+
+
+def _fit_text(fit: FitResult) -> str:
+    table = fit.parameters.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
+    heading = [f"Fit to {_size(fit)}", f"BIC {fit.bic:.3f}", *wrapped(fit.covariance.note)]
+    return joined(heading, _factors(fit), _links(fit), ["Parameters", table], _quality(fit))
+
+
+def _search_text(result: SearchResult) -> str:
+    fit = result.fit
+    heading = [
+        f"Best {_MODELS[result.model]} for {_size(fit)}",
+        *wrapped(f"BIC {fit.bic:.3f}, {_proof(result)}"),
+        *wrapped(_latent_limit(result)),
+        *wrapped(fit.covariance.note),
+    ]
+    return joined(
+        heading,
+        _covers(fit) if result.by_covers else _factors(fit),
+        _links(fit, result.by_covers),
+        _quality(fit),
+        _cross_loadings(fit, result.by_covers),
+        _stability(result.stability) if result.stability else (),
+        _alternatives(result),
+    )
+
+
+def _latent_limit(result: SearchResult) -> str:
+    if not result.by_covers:
+        return ""
+    advice = " The answer has that many, so a higher max_latents may give a better one."
+    return f"Up to {result.max_latents} latents were allowed.{advice * result.at_max_latents}"
+
+
+def _proof(result: SearchResult) -> str:
+    count = f"{result.num_candidates:,}"
+    if result.criterion == "dimension":
+        return f"the exact fit of least dimension among {count} candidates"
+    if result.exact and result.method == "exhaustive":
+        return f"proven best of {count} candidates"
+    if result.exact and result.class_size:
+        size = f"{result.class_size:,}" if result.class_size < 10**9 else f"{result.class_size:.1e}"
+        return f"proven best of {size} candidates ({count} fitted, the rest excluded by bounds)"
+    if result.exact:
+        return "proven best"
+    return (
+        f"the best found, not proven best: no structure scores below {result.lower_bound:.3f}, "
+        f"a gap of {result.bic - result.lower_bound:.1f}"
+    )
+
+
+def _size(fit: FitResult) -> str:
+    return f"{len(fit.covariance.names)} variables, n = {fit.covariance.num_samples:,.0f}"
+
+
+def _factors(fit: FitResult) -> Iterator[str]:
+    loadings = fit.parameters[fit.parameters["kind"] == "loading"]
+    if len(loadings):
+        yield "Factors and their items (standardised loadings)"
+    width = max(map(len, fit.graph.latents), default=0)
+    for latent, rows in loadings.groupby("cause", sort=False):
+        items = [f"{row.effect} ({row.standardised:.2f})" for row in rows.itertuples()]
+        yield from listed(f"  {latent:<{width}}  ", items)
+
+
+def _covers(fit: FitResult) -> Iterator[str]:
+    """Items by their parents. Inside a cover any rotation fits alike, so loadings are not shown."""
+    table, covers = fit.parameters, fit.graph.atomic_covers()
+    noise = table[table["kind"] == "variance"].set_index("effect")["standardised"]
+    homes: dict[tuple[str, ...], list[str]] = {cover: [] for cover in covers}
+    for item, rows in table[table["kind"] == "loading"].groupby("effect", sort=False):
+        size = f"{rows['standardised'].iloc[0]:.2f}" if len(rows) == 1 else ""
+        label = f"{item} ({size})" if size else f"{item} [{1 - noise[item]:.0%}]"
+        homes.setdefault(tuple(rows["cause"]), []).append(label)
+    yield "Covers and their items (standardised loading) [variance explained]"
+    width = max(len(group_name(home)) for home in homes)
+    for home, items in homes.items():
+        yield from listed(f"  {group_name(home):<{width}}  ", items or ["no item of its own"])
+    if any(len(cover) > 1 for cover in covers):
+        yield "  (the latents of a cover in braces are identified only as a group)"
+
+
+def _links(fit: FitResult, by_covers: bool = False) -> Iterator[str]:
+    factors, links, separate = outline(fit.graph, by_covers)
+    if not links and len(factors) > 1 and not by_covers:
+        yield "The factors are independent of each other."
+    if links:
+        among_factors = all(link.first in factors for link in links)
+        yield f"Links {'among the factors' if among_factors else 'among the variables'}"
+        correlation, known = fit.solution.correlation(), {*separate, *fit.covariance.names}
+        yield from aligned(
+            (link, f"correlation {correlation.at[link[::2]]:5.2f}")
+            if known.issuperset(link[::2])
+            else (link, "")
+            for link in links
+        )
+        if any(link.mark == "--" for link in links):
+            yield "  (-- is a direct link whose direction these data cannot tell)"
+    if fit.independent:
+        yield from listed("Independent of everything else: ", fit.independent)
+    if fit.weak_items:
+        yield from listed("Items that load on nothing: ", fit.weak_items)
+
+
+def _quality(fit: FitResult) -> Iterator[str]:
+    index = fit.indices
+    yield "Fit"
+    yield f"  log-likelihood {fit.log_likelihood:.3f} with {fit.dimension} free parameters"
+    if index["df"]:
+        p_value = "p < 0.001" if index["p_value"] < 0.001 else f"p = {index['p_value']:.3f}"
+        yield f"  chi-square {index['chi_square']:.2f} on {index['df']:.0f} df, {p_value}"
+        yield (
+            f"  CFI {index['cfi']:.3f}, TLI {index['tli']:.3f}, RMSEA {index['rmsea']:.3f} "
+            f"[{index['rmsea_lower']:.3f}, {index['rmsea_upper']:.3f}], SRMR {index['srmr']:.3f}"
+        )
+    yield from wrapped(_verdict(fit), "  ")
+    if fit.boundary:
+        yield from wrapped(
+            f"The fit is on a boundary: the noise variance of {', '.join(fit.zero_variances)} is "
+            "zero (a Heywood case, or factors that coincide). This often marks a wrong model, "
+            "and the standard errors and the test above are then unreliable.",
+            "  ",
+        )
+    if not fit.converged:
+        yield "  The optimiser did not converge, so the true BIC may be a little lower."
+
+
+def _verdict(fit: FitResult) -> str:
+    index = fit.indices
+    if not index["df"]:
+        return "The model has no degrees of freedom left, so its fit cannot be tested."
+    if index["p_value"] > 0.05 or (index["cfi"] >= 0.95 and index["rmsea"] <= 0.06):
+        return "The model fits well by the usual cut-offs."
+    if index["cfi"] >= 0.9 and index["rmsea"] <= 0.1:
+        return "The fit is moderate: the model leaves some of the correlations unexplained."
+    return "The fit is poor: the model does not account for the correlations. Read it with care."
+
+
+def _cross_loadings(fit: FitResult, by_covers: bool) -> Iterator[str]:
+    table = fit.cross_loadings
+    table = table[table["latent"].isin(outline(fit.graph, by_covers).separate)]
+    if len(table):
+        yield "Cross-loadings that would lower the BIC most (estimated without a refit)"
+    yield from aligned(
+        (f"{row.item} on {row.latent}", f"{row.delta_bic:+.1f}, loading {row.standardised:.2f}")
+        for row in table[:_ALWAYS_SHOWN].itertuples()
+    )
+
+
+def _stability(found: Stability) -> Iterator[str]:
+    yield f"Stability: the share of {found.num_resamples} resamples that give the same"
+    groups = [(f"items of {row.latent}", f"{row.share:4.0%}") for row in found.groups.itertuples()]
+    latents = set(found.groups["latent"])
+    edges = [
+        (f"{row.first} with {row.second}", f"{row.share:4.0%}" + _ABSENT * (not row.in_answer))
+        for row in found.edges.itertuples()
+        if not latents or row.second in latents or row.share < _STABLE
+    ]
+    yield from aligned(groups + edges)
+    if latents:
+        yield f"  (loadings that recur in {_STABLE:.0%} or more are not listed)"
+
+
+def _alternatives(result: SearchResult) -> Iterator[str]:
+    others, best = result.alternatives, outline(result.graph, result.by_covers)
+    shown = others[: max(_ALWAYS_SHOWN, sum(other.delta_bic < _CLOSE for other in others))]
+    if shown:
+        seen = "" if result.method == "exhaustive" else " seen"
+        yield f"Closest alternatives{seen} (BIC above the best; under {_TIE} is a near tie)"
+    for other in shown:
+        differences = changes(best, outline(other.graph, result.by_covers))
+        yield from listed(f"  {other.delta_bic:+7.2f}  ", differences)

@@ -1,0 +1,167 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import betaln, logsumexp
+
+import jaxcd
+from jaxcd import DataError, Graph, Knowledge, metrics, simulate
+from jaxcd.bayes import convergence, runs
+
+# One shape serves most tests, since each must compile.
+ROWS = 60
+TRUTH = Graph([("x1", "x3"), ("x2", "x3"), ("x3", "x4")], measured=["x1", "x2", "x3", "x4"])
+SHORT = {"warmup": 50, "draws": 100}
+
+
+@pytest.fixture(scope="module")
+def table():
+    return simulate.copula_data(TRUTH, ROWS, seed=3)
+
+
+@pytest.fixture(scope="module")
+def messy(table):
+    return table.assign(x1=table["x1"] > 0, x2=table["x2"].round().mask(table.index % 7 == 0))
+
+
+def same_draws(first, second):
+    return first.draws.orders.shape == second.draws.orders.shape and not (
+        (first.draws.effects != second.draws.effects).nnz
+    )
+
+
+def enumerated(values, generator):
+    """Each DAG's posterior probability, with the horseshoe integrated out by simulation."""
+    gram, size = values.T @ values, values.shape[1]
+    scales = (generator.standard_cauchy((40_000, 1)) * generator.standard_cauchy((40_000, 3))) ** 2
+    local = {}
+    for node, count in itertools.product(range(size), range(size)):
+        for parents in itertools.combinations(set(range(size)) - {node}, count):
+            index, prior = list(parents), scales[:, :count]
+            system = gram[np.ix_(index, index)] + np.eye(count) / prior[:, None]
+            rest = gram[node, node] - gram[node, index] @ np.linalg.inv(system) @ gram[index, node]
+            volume = np.log(prior).sum(1) + np.linalg.slogdet(system)[1]
+            score = -volume / 2 - (1 + len(values) / 2) * np.log(0.5 + rest / 2)
+            local[node, frozenset(parents)] = logsumexp(score)
+    weights = Counter()
+    for order in itertools.permutations(range(size)):
+        pairs = list(itertools.combinations(order, 2))
+        for chosen in itertools.product([0, 1], repeat=len(pairs)):
+            edges = frozenset(itertools.compress(pairs, chosen))
+            score = betaln(1 + len(edges), size + len(pairs) - len(edges))
+            score += sum(local[n, frozenset(a for a, b in edges if b == n)] for n in order)
+            weights[edges] += np.exp(score + 300)
+    return {edges: weight / weights.total() for edges, weight in weights.items()}
+
+
+def test_graph_probabilities_match_enumeration(table, generator):
+    exact = enumerated(((table - table.mean()) / table.std(ddof=0)).to_numpy(), generator)
+    posterior = jaxcd.sample(table, likelihood="gaussian", draws=10_000)
+    dags = posterior.draws.effects.toarray().reshape(-1, 4, 4) != 0
+    seen = Counter(frozenset(map(tuple, np.argwhere(dag).tolist())) for dag in dags)
+    assert len(exact) == 543 and seen.keys() <= exact.keys()
+    errors = [abs(seen[edges] / len(dags) - chance) for edges, chance in exact.items()]
+    assert max(errors) < 0.012 and sum(errors) / 2 < 0.04
+    classes = Counter()
+    for edges, chance in exact.items():
+        classes[Graph((f"x{a + 1}", f"x{b + 1}") for a, b in edges).cpdag()] += chance
+    assert posterior.map_graph().cpdag() == classes.most_common(1)[0][0]
+
+
+def test_without_evidence_edges_have_their_prior_probability(table):
+    # No row has two values, so the ranks say nothing about any pair.
+    apart = table.where(np.arange(ROWS)[:, None] == np.arange(4) * 2).fillna(
+        table.where(np.arange(ROWS)[:, None] == np.arange(4) * 2 + 1)
+    )
+    chance = jaxcd.sample(apart, draws=5000).adjacency_probability.to_numpy()
+    assert chance.sum() / 12 == pytest.approx(1 / 5, abs=0.015)
+
+
+def test_an_increasing_transform_changes_no_draw(messy):
+    bent = messy.assign(x2=messy["x2"] ** 3, x3=np.exp(messy["x3"]), x4=1e6 * messy["x4"] - 5)
+    assert same_draws(jaxcd.sample(messy, **SHORT), jaxcd.sample(bent, **SHORT))
+    assert not same_draws(jaxcd.sample(messy, **SHORT), jaxcd.sample(messy, seed=1, **SHORT))
+
+
+def test_column_order_and_reverse_keying_leave_the_posterior(messy):
+    first = jaxcd.sample(messy, draws=4000).adjacency_probability
+    second = jaxcd.sample(messy.assign(x3=-messy["x3"]).iloc[:, ::-1], draws=4000)
+    assert (first - second.adjacency_probability).abs().max().max() < 0.05
+
+
+def test_the_default_run_converges_and_a_short_one_says_that_it_has_not(table):
+    posterior = jaxcd.sample(table)
+    assert posterior.converged and "Converged" in str(posterior)
+    assert metrics.skeleton_f1(TRUTH, posterior.median_graph()) == 1
+    assert posterior.diagnostics()["ess"].min() > 400
+    assert "NOT CONVERGED" in str(jaxcd.sample(table, warmup=0, draws=4))
+
+
+def test_every_draw_honours_knowledge(messy):
+    facts = Knowledge(required=[("x1", "x2")], forbidden=[("x3", "x4")], tiers=[["x3"], ["x2"]])
+    posterior = jaxcd.sample(messy, knowledge=facts, draws=500)
+    chance = posterior.edge_probability
+    assert chance.at["x1", "x2"] == 1 and chance.at["x3", "x4"] == chance.at["x2", "x3"] == 0
+    assert not posterior.total_effect("x2", "x3").any() and chance.at["x4", "x3"] > 0.5
+    for graph in (posterior.median_graph(), posterior.map_graph()):
+        assert ("x1", "x2") in graph.edges and ("x3", "x4") not in graph.edges
+
+
+def test_total_effects_sum_the_paths_of_each_draw(messy):
+    posterior = jaxcd.sample(messy, **SHORT)
+    tree = posterior.to_datatree()
+    weights = tree["posterior"]["weight"].to_numpy().astype(float)
+    assert weights.shape == (4, 100, 4, 4) and tree["sample_stats"]["lp"].shape == (4, 100)
+    expected = np.linalg.inv(np.eye(4) - weights)[..., 1, 3].ravel()
+    np.testing.assert_allclose(posterior.total_effect("x2", "x4"), expected, atol=1e-9)
+    row = posterior.total_effects(0.9).loc["x2", "x4"]
+    np.testing.assert_allclose(row[["lower", "upper"]], np.quantile(expected, [0.05, 0.95]))
+    large = (np.abs(weights + weights.swapaxes(2, 3)) > 0.3).mean((0, 1))
+    np.testing.assert_allclose(posterior.effect_probability(0.3), large)
+
+
+def test_an_interrupted_run_resumes_with_the_same_draws(messy, tmp_path, monkeypatch):
+    path, advanced = tmp_path / "run.jaxcd", runs.Run.advanced
+
+    def interrupted(run, target):
+        if run.sweeps == 100:
+            raise KeyboardInterrupt
+        return advanced(run, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runs.Run, "advanced", interrupted)
+        assert jaxcd.sample(messy, checkpoint=path).run.sweeps == 100
+    with pytest.raises(DataError, match="other data or options"):
+        jaxcd.sample(messy, checkpoint=path, seed=1)
+    whole = jaxcd.sample(messy)
+    assert same_draws(jaxcd.sample(messy, checkpoint=path), whole)
+    assert same_draws(jaxcd.load(path), whole) and str(jaxcd.load(path)) == str(whole)
+
+
+def test_diagnostics_of_an_autoregression(generator):
+    noise = generator.normal(size=(5000, 4, 1))
+    values = pd.DataFrame(noise[..., 0]).ewm(alpha=0.2, adjust=False).mean().to_numpy()[..., None]
+    assert convergence.effective_size(values)[0] == pytest.approx(20_000 * 0.2 / 1.8, rel=0.15)
+    assert convergence.r_hat(values)[0] < 1.01
+    shifted = noise + np.array([0, 0, 0, 2])[:, None]
+    assert convergence.r_hat(shifted)[0] == pytest.approx(2**0.5, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (jaxcd.Covariance.from_data, {}, "needs rows"),
+        (lambda t: t.assign(x2=1), {}, "Constant column 'x2'"),
+        (lambda t: t.assign(x2=np.exp(t["x1"])), {}, "rank the rows alike"),
+        (lambda t: t.assign(x2="a"), {}, "Text in column 'x2'"),
+        (lambda t: np.ones((5, 201)), {}, "2 to 200 columns"),
+        (lambda t: t, {"draws": 10**9}, "would not fit"),
+        (lambda t: t, {"knowledge": Knowledge(apart=[["x1", "x2"]])}, "cannot be expressed"),
+        (lambda t: t, {"prior": jaxcd.bayes.Prior(global_scale=0)}, "positive"),
+    ],
+)
+def test_bad_input_is_refused(table, change, options, message):
+    with pytest.raises(DataError, match=message):
+        jaxcd.sample(change(table), **options)

@@ -1,0 +1,110 @@
+import re
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxcd import Knowledge
+from jaxcd_kernels.bayes import noise, orders, sampler
+
+PRIOR = sampler.Prior(edge_alpha=3.0, edge_beta=2.0)
+
+
+def from_prior(generator, count, size, rows):
+    """Exact draws of the whole model, written apart from the sampler."""
+    order = generator.permuted(np.tile(np.arange(size, dtype=np.int32), (count, 1)), axis=1)
+    place = order.argsort(1)
+    chance = generator.beta(PRIOR.edge_alpha, PRIOR.edge_beta, count)
+    adjacency = generator.random((count, size, size)) < chance[:, None, None]
+    adjacency &= place[:, :, None] < place[:, None]
+    variance = 0.5 / generator.gamma(1, size=(count, size))
+    local = generator.standard_cauchy((count, size, size)) ** 2
+    overall = generator.standard_cauchy((count, size)) ** 2
+    spread = np.sqrt(local * (overall * variance)[:, None])
+    weights = adjacency * spread * generator.normal(size=spread.shape)
+    errors = generator.normal(size=(count, size, rows)) * np.sqrt(variance)[:, :, None]
+    latent = errors
+    for _ in range(size):
+        latent = errors + weights.swapaxes(1, 2) @ latent
+    return sampler.State(latent, order, adjacency, weights, variance, local, overall, chance)
+
+
+def observe(latent):
+    """Levels that depend on ranks alone: one binary column, one with ties, two with gaps."""
+    latent = latent.copy()
+    latent[:, 1:3, :2] = np.inf
+    levels = latent.argsort(2).argsort(2)
+    levels[:, 0] //= latent.shape[2] // 2
+    levels[:, 1] //= 3
+    return np.where(np.isinf(latent), -1, levels).astype(np.int32)
+
+
+def statistics(state):
+    adjacency, place = state.adjacency.astype(float), state.order.argsort(1)
+    standard = state.latent / np.sqrt((state.latent**2).mean(2, keepdims=True))
+    errors = state.latent - state.weights.swapaxes(1, 2) @ state.latent
+    errors = errors / np.sqrt(state.noise_variance)[:, :, None]
+    return {
+        "edges": adjacency.sum((1, 2)),
+        "parents": (adjacency.sum(1) ** 2).sum(1),
+        "children": (adjacency.sum(2) ** 2).sum(1),
+        "triangles": (adjacency @ adjacency * adjacency).sum((1, 2)),
+        "place": place[:, 0] - 1.0 * place[:, -1],
+        "chance": state.edge_probability,
+        "variance": np.log(state.noise_variance).mean(1),
+        "global": np.log(state.global_variance).mean(1),
+        "local": (np.log(state.local_variance) * adjacency).sum((1, 2)),
+        "weights": np.tanh(np.abs(state.weights)).sum((1, 2)),
+        "errors": np.tanh(errors**2).mean((1, 2)),
+        "gap": np.tanh(errors[:, 1, 0] ** 2),
+        "extreme": np.abs(standard).max(2).mean(1),
+        "location": (standard.mean(2) ** 2).mean(1),
+    }
+
+
+def drifts(size=5, count=2500, sweeps=6):
+    """Geweke's test: sweeps from exact joint draws must leave every statistic's mean alone."""
+    first = from_prior(np.random.default_rng(0), count, size, 12)
+    # Float64 cannot hold a Gram matrix whose columns agree to more digits than this.
+    usable = (first.latent.var(2) / first.noise_variance).max(1) < 1e9
+    first = jax.tree.map(lambda part: part[usable], first)
+    levels, rules = observe(first.latent), Knowledge().edge_rules(list(map(str, range(size))))
+    with jax.enable_x64(True):
+        step = jax.jit(jax.vmap(partial(sampler.step, prior=PRIOR, rules=rules)))
+        last = first
+        for keys in jax.random.split(jax.random.key(0), (sweeps, len(levels))):
+            last, _ = step(keys, last, levels)
+        last = jax.device_get(last)
+    np.testing.assert_array_equal(observe(last.latent), levels)
+    assert (last.order != first.order).any(1).mean() > 0.5
+    before, after = statistics(first), statistics(last)
+    return {name: stats.ttest_rel(after[name], before[name]).statistic for name in before}
+
+
+def test_sweeps_keep_the_joint_distribution():
+    found = drifts()
+    assert max(map(abs, found.values())) < 3.5, found
+
+
+def test_the_same_check_fails_without_the_hastings_term(monkeypatch):
+    monkeypatch.setattr(orders, "hastings", lambda forward, backward: 0.0)
+    assert max(map(abs, drifts().values())) > 5
+
+
+@pytest.mark.parametrize("shape", [0.5, 1.0, 7.5, 1000.0])
+def test_gamma_draws(shape, x64):
+    (uniform,) = noise.uniforms(jax.random.key(0), float, (20_000, noise.PER_GAMMA))
+    draws = jax.jit(noise.gamma)(np.full(20_000, shape), uniform)
+    assert stats.kstest(draws, stats.gamma(shape).cdf).pvalue > 0.001
+
+
+def test_lowers_for_cuda_at_full_precision_without_callbacks():
+    state = from_prior(np.random.default_rng(0), 2, 5, 12)
+    step = partial(sampler.step, prior=PRIOR, rules=Knowledge().edge_rules(list("abcde")))
+    arguments = jax.random.split(jax.random.key(0)), state, observe(state.latent)
+    text = jax.export.export(jax.jit(jax.vmap(step)), platforms=["cuda"])(*arguments).mlir_module()
+    assert not re.search(r"custom_call @(\w*callback|lapack)", text)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products and all("[HIGHEST, HIGHEST]" in product for product in products)
