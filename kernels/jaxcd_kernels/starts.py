@@ -4,7 +4,8 @@ A start stands each latent in for a weighted sum of the measured variables below
 reads the parameters off the correlations of those sums. The starts are numbered, the most
 useful first, and each kind aims at a kind of optimum that wrong models have:
 
-- start 0 takes each latent's own first factor, which is right for a good model;
+- start 0 takes each latent's own first factor, which is right for a good model. Twins, which have
+  the same children, take the next factors, since two equal latents are a saddle point;
 - *anchored* starts turn every latent towards one measured variable, since a mixed cluster
   can side with any of the factors that it mixes;
 - *shared* starts make all latents one factor, since a weak cluster may do best by joining
@@ -81,9 +82,15 @@ def start(
     """The start with the given number for each lane's graph."""
     leaves = layout.num_leaves
     edges = parents.astype(sample.correlation.dtype)
-    joint = edges * _proxy_correlations(layout, sample, table, edges, number)
-    weights = _SHRINK * joint / jnp.maximum(edges.sum(1, keepdims=True), 1)
-    noise = jnp.sqrt(1 - _SHRINK * row_dot(weights, joint))
+    twins = _twins(layout, edges, number)
+    joint = edges * _proxy_correlations(layout, sample, table, edges, twins, number)
+    # Parents share a child's variance out, but for twins, whose proxies are uncorrelated.
+    rivals = edges.sum(1, keepdims=True)
+    if twins is not None:
+        latent = edges[:, layout.num_measured - leaves :]
+        rivals -= (latent * (matmul(latent, twins) > 0)).sum(1, keepdims=True)
+    weights = _SHRINK * joint / jnp.maximum(rivals, 1)
+    noise = jnp.sqrt(1 - _SHRINK * jnp.minimum(row_dot(weights, joint), 1))
     if layout.single_parent:
         loadings = weights[:leaves].sum(1, keepdims=True)
     else:
@@ -103,8 +110,18 @@ def _core(layout: Layout, weights: Array, noise: Array) -> Array:
     return block + identity(block) * noise[layout.num_leaves :, None]
 
 
+def _twins(layout: Layout, edges: Array, number: Array) -> Array | None:
+    """For start 0, 1 at ``[i, j]`` if latent i comes before j and has the same children."""
+    if layout.single_parent:
+        return None
+    latent = edges[:, layout.num_measured - layout.num_leaves :]
+    extra = matmul(transpose(latent), 1 - latent)
+    earlier = np.triu(np.ones((layout.num_latents,) * 2, bool), 1)[:, :, None]
+    return ((extra + transpose(extra) == 0) & earlier & (number == 0)[None, None]).astype(edges.dtype)
+
+
 def _proxy_correlations(
-    layout: Layout, sample: Sample, table: Seeds, edges: Array, number: Array
+    layout: Layout, sample: Sample, table: Seeds, edges: Array, twins: Array | None, number: Array
 ) -> Float[Array, "nodes core lanes"]:
     """The correlation of each node with each core node, with proxies for the latents."""
     measured, leaves = layout.num_measured, layout.num_leaves
@@ -124,7 +141,10 @@ def _proxy_correlations(
     def sharpen(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         proxies, cross = state
         sharper = support * cross * precision[:, None, None]
-        return normalise(jnp.where(number[None, None] == 0, sharper, proxies))
+        proxies, cross = normalise(jnp.where(number[None, None] == 0, sharper, proxies))
+        if twins is None:
+            return proxies, cross
+        return normalise(proxies - matmul(proxies, twins * matmul(transpose(proxies), cross)))
 
     first = normalise(support * table.proxies[:, :, number])
     proxies, cross = lax.fori_loop(0, 3 * (number == 0).any(), sharpen, first)

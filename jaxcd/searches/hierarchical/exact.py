@@ -7,17 +7,19 @@ import numpy as np
 
 from jaxcd.engine import driver
 from jaxcd.engine.dimensions import dimensions
-from jaxcd.engine.restarts import GLANCE, STANDARD
+from jaxcd.engine.restarts import STANDARD, Effort
 from jaxcd.errors import DataError
 from jaxcd.searches.hierarchical.board import Board
 from jaxcd.searches.hierarchical.bounds import MAX_VARIABLES, Costs, assignments
 from jaxcd.searches.hierarchical.templates import Template, templates
 from jaxcd.searches.sets import bits
 
-#: Past this many columns the class has over 500 million members.
+#: One more column brings millions of members.
 MAX_EXHAUSTIVE = 9
 
-# In units of BIC. One rough run may overstate a candidate's score, but rarely by this much.
+# A looser run, or a single one, can end on a plateau where a cover's latents coincide.
+_GLANCE = Effort(2, 0, 2, 1e-3, 0)
+# In units of BIC. The glance may overstate a candidate's score, but rarely by this much.
 _GLANCE_MARGIN = 30.0
 # A tie with the best is fitted too, since the simpler graph wins it.
 _ROUNDING = 0.01
@@ -91,7 +93,7 @@ def _fit(board: Board, waiting: list[tuple[np.ndarray, ...]], prune: bool) -> No
     waiting.clear()
     if prune and (hopeful := bound < board.monitor.best + _ROUNDING).any():
         parents, dimension = parents[hopeful], dimension[hopeful]
-        glance = board.fit(parents, GLANCE, None, dimension)
+        glance = board.fit(parents, _GLANCE, None, dimension)
         near = ~(glance.value > board.monitor.best + _GLANCE_MARGIN)
         board.num_fitted += int((~near).sum())
         parents, dimension = parents[near], dimension[near]

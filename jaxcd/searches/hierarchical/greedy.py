@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcd.bitsets import Parents, as_matrix, from_matrix
 from jaxcd.engine import driver
-from jaxcd.engine.restarts import GLANCE, Effort
+from jaxcd.engine.restarts import Effort
 from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.searches import clusterings
@@ -21,7 +21,8 @@ from jaxcd.searches.hierarchical.board import Board, Fitted
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd_kernels.layout import path_model
 
-_EFFORT = Effort(2, 0, 2, 5e-3, 200)
+_GLANCE = Effort(1, 0, 1, 3e-3, 0)
+_EFFORT = Effort(2, 0, 2, 1e-3, 200)
 _GAIN = 0.01
 _WIDTH = 6
 _PATIENCE = 3
@@ -142,7 +143,7 @@ class _Climber:
     def _fit(self, points: list[_Point], member: np.ndarray) -> np.ndarray:
         """One rough run for all, and a closer look at the best inside and outside the class."""
         parents = self._board.stacked([point.parents for point in points])
-        fitted = self._board.fit(parents, GLANCE)
+        fitted = self._board.fit(parents, _GLANCE)
         order = np.argsort(fitted.bic)
         best = np.concatenate([order[member[order]][:2], order[~member[order]][:2]])
         closer = self._board.fit(parents[best], _EFFORT, fitted.position[best])
@@ -174,7 +175,7 @@ class _Climber:
     def _expected(self, graph: Parents) -> np.ndarray:
         parents = self._board.stacked([graph])
         layout = self._board.layout(parents.shape[2])
-        position = self._board.fit(parents, GLANCE).position
+        position = self._board.fit(parents, _GLANCE).position
         weights, variance = driver.call(path_model, (layout,), parents[0, :, :, None], position.T)
         size = len(graph)
         return moves.expected_covariance(
