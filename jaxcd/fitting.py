@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxcd.covariance import Data, as_covariance
-from jaxcd.engine import driver, restarts, routes
+from jaxcd.engine import driver, hosts, restarts, routes
 from jaxcd.engine.dimensions import dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
@@ -40,6 +40,7 @@ def fit(data: Data, graph: Graph) -> FitResult:
     ((layout, _),) = routes.groups(problem.num_measured, adjacency[None])
     if not layout.num_latents:
         return _fit_observed(problem, graph, adjacency)
+    hosts.check_same(problem.fingerprint(), adjacency)
     parents = routes.as_parents(layout, routes.resized(adjacency[None], layout.num_nodes))
     optimum = restarts.optimise(problem, layout, parents, restarts.THOROUGH)
     return describe(problem, graph, layout, parents, optimum)

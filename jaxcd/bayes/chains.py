@@ -11,14 +11,16 @@ from scipy.special import ndtri
 
 from jaxcd.bayes import draws
 from jaxcd.bitsets import as_matrix
-from jaxcd.engine import driver
+from jaxcd.engine import driver, hosts
 from jaxcd.searches import families
-from jaxcd_kernels.bayes import sampler
+from jaxcd_kernels.bayes import ranks, sampler
 
 #: The sweeps between two returns to the host.
 CHUNK = 50
 
 _RESTARTS = 4
+# The climbs run on the host, where many would keep a GPU waiting. Further chains share them.
+_MOST_CLIMBS = 8
 # A node with a small global scale can take many negligible parents for a while.
 _SPARE_SLOTS = 12
 
@@ -42,11 +44,18 @@ def start(target: Target, chains: int, seed: int) -> sampler.State:
     correlation = gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
     scores = families.Families(correlation, count, np.log(count * size), target.rules)
 
-    def one(chain: int) -> sampler.State:
-        generator = np.random.default_rng([seed, chain])
+    def climb(number: int) -> families.Ordered:
+        generator = np.random.default_rng([seed, number])
         order = generator.permutation(size).tolist()
-        best = min(families.search(scores, generator, _RESTARTS, order))
-        latent = _untied(target.levels, generator) if target.ranked else target.scores
+        return min(families.search(scores, generator, _RESTARTS, order))
+
+    optima = list(map(climb, range(min(chains, _MOST_CLIMBS))))
+
+    def one(chain: int) -> sampler.State:
+        best, latent = optima[chain % len(optima)], target.scores
+        if target.ranked:
+            normal = np.random.default_rng([seed, chain, 0]).normal(size=(count, size))
+            latent = ranks.untied(target.levels.T, normal, ndtri).T
         return sampler.init(latent, np.array(best.order), as_matrix(best.parents))  # type: ignore[arg-type]
 
     return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
@@ -66,7 +75,7 @@ def advance(
     If a node ever fills its slots, the chunk is made again with more, so they never truncate.
     """
     chains, size = states.order.shape
-    length = 1 if driver.on_cpu() else -(-chains // len(driver.devices()))
+    length = 1 if driver.on_cpu() else -(-chains // (len(driver.devices()) * hosts.size()))
     keys = np.array(
         [np.random.SeedSequence([seed, chain, chunk]).generate_state(2) for chain in range(chains)]
     )
@@ -113,11 +122,3 @@ def sweeps(
 
     # A lone chain keeps its branches, which vmap would turn into selections.
     return (jax.vmap(run) if len(keys) > 1 else partial(jax.lax.map, run))((keys, states))
-
-
-def _untied(levels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Normal scores with ties broken at random, and random values in the missing cells."""
-    jitter = generator.normal(size=levels.shape)
-    place = np.lexsort((jitter, levels, levels < 0)).argsort(1)
-    share = (place + 1) / ((levels >= 0).sum(1, keepdims=True) + 1)
-    return np.where(levels >= 0, ndtri(share), jitter)

@@ -43,7 +43,7 @@ def model(levels: Int[ArrayLike, "rows nodes"], prior: sampler.Prior | None = No
     spread = local * (overall * jnp.sqrt(variance))[None]
     weights = numpyro.deterministic("weights", adjacency * standard * spread)
 
-    noise = dist.Normal(0, jnp.sqrt(variance)).expand((count, size)).to_event(2)
+    noise = dist.Normal(0, jnp.sqrt(variance)[None]).expand((count, size)).to_event(2)
     latent = numpyro.sample("latent", dist.TransformedDistribution(noise, _Propagate(weights)))
     order = jnp.lexsort((latent, levels), axis=0)
     rising = jnp.diff(jnp.take_along_axis(latent, order, 0), axis=0) >= 0

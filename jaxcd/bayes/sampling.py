@@ -14,7 +14,7 @@ from jaxcd.bayes import chains as chain_engine
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
 from jaxcd.covariance import Covariance
-from jaxcd.engine import driver
+from jaxcd.engine import driver, hosts
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.knowledge import Knowledge
 from jaxcd_kernels.bayes.sampler import Prior
@@ -85,11 +85,12 @@ def sample(
     plan = Plan(int(chains), warmup and int(warmup), draws and int(draws), int(seed))
     path = None if checkpoint is None else Path(checkpoint)
     run = _begin(target, plan, names, path)
+    hosts.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
 
     def result() -> Posterior:
         note = frame.attrs.get("note", "")
         posterior = Posterior(names, count, likelihood, knowledge, run, note)
-        if path:
+        if path and not hosts.rank():
             posterior.save(path)
         return posterior
 
@@ -97,7 +98,7 @@ def sample(
     with driver.progress_bar(progress, "sweeps") as bar:
         try:
             while not run.sweeps or not (
-                run.finished or run.sweeps >= max_sweeps or time.monotonic() > deadline
+                run.finished or run.sweeps >= max_sweeps or hosts.is_past(deadline)
             ):
                 run = run.advanced(target)
                 bar.update(run.sweeps - bar.n)

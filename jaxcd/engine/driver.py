@@ -5,19 +5,26 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from importlib import import_module
 from itertools import cycle
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
+
+from jaxcd.engine import hosts
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 # XLA hands larger sums to a library that is slower on lane-last arrays than its own loops.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# A GPU's batch is one core's times its memory in these units, as a power of two up to a limit.
+_BYTES_PER_SCALE = 2**29
 _GPU_SCALE = 64
+_JOBS_BETWEEN_EXCHANGES = 4
 _worker = threading.local()
 
 
@@ -35,15 +42,13 @@ def on_cpu() -> bool:
 
 
 def num_workers() -> int:
-    """One thread a core on the CPU. A GPU gets two, so that one prepares while the other waits."""
-    if not on_cpu():
-        return 2 * len(devices())
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The threads of all processes."""
+    return _fleet()[0]
 
 
 def batch_size(on_one_core: int) -> int:
-    """Scale a batch that suits one core to the device at hand."""
-    return on_one_core if on_cpu() else on_one_core * _GPU_SCALE
+    """Scale a batch that suits one core to the memory of the devices at hand."""
+    return on_one_core * _fleet()[1]
 
 
 def split(count: int, most: int, least: int = 1) -> list[slice]:
@@ -54,8 +59,32 @@ def split(count: int, most: int, least: int = 1) -> list[slice]:
 
 
 def parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """Do the jobs on all cores or devices, and yield their results in order."""
-    if len(jobs) <= 1 or getattr(_worker, "busy", False):
+    """Do each job once, on all devices of all processes, and yield the results in order.
+
+    A device takes whole jobs, and not a shard of each. Fits end at different steps, and shards of
+    one loop would all wait for the slowest.
+    """
+    size, rank = hosts.size(), hosts.rank()
+    if size == 1:
+        yield from in_threads(work, jobs)
+        return
+    length = _JOBS_BETWEEN_EXCHANGES * num_workers()
+    for low in range(0, len(jobs), length):
+        some = jobs[low : low + length]
+        own: list[Result] | Exception
+        try:
+            own = list(in_threads(work, some[rank::size]))
+        except Exception as error:
+            own = error
+        shares = hosts.exchange(own, (low, len(jobs)))
+        if failures := [share for share in shares if isinstance(share, Exception)]:
+            raise failures[0]
+        yield from (shares[index % size][index // size] for index in range(len(some)))
+
+
+def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Do the jobs on this process's cores or devices, and yield the results in order."""
+    if getattr(_worker, "busy", False) or (len(jobs) <= 1 and hosts.size() == 1):
         yield from map(work, jobs)
         return
 
@@ -64,11 +93,13 @@ def parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Res
         with jax.default_device(device):
             return work(job)
 
-    pool = ThreadPoolExecutor(num_workers())
-    try:
-        yield from pool.map(placed, jobs, cycle(devices()))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    pool = ThreadPoolExecutor(_local_workers())
+    # The workers fill the cores. BLAS's own threads would spin beside them, at a third the speed.
+    with _blas().limit(limits=1, user_api="blas"):
+        try:
+            yield from pool.map(placed, jobs, cycle(devices()))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def call(kernel: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -> Any:
@@ -107,8 +138,53 @@ def concatenate(pieces: Iterable[Result]) -> Result:
 def progress_bar(shown: bool, unit: str, total: int | None = None) -> tqdm:
     """A counter on standard error that clears itself at the end."""
     return tqdm(
-        total=total, unit=f" {unit}", disable=not shown, leave=False, mininterval=0.5, smoothing=0
+        total=total,
+        unit=f" {unit}",
+        disable=not shown or hosts.rank() > 0,
+        leave=False,
+        mininterval=0.5,
+        smoothing=0,
     )
+
+
+def _local_workers() -> int:
+    """One thread a core on the CPU. A GPU gets two, so that one prepares while the other waits."""
+    if not on_cpu():
+        return 2 * len(devices())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(cores or 1, len(devices()))
+
+
+def _fleet() -> tuple[int, int]:
+    """The workers, and the scale of a batch."""
+    if hosts.size() > 1:
+        return _whole_fleet()
+    return _local_workers(), _local_scale()
+
+
+def _local_scale() -> int:
+    if on_cpu():
+        return 1
+    units = min(map(_memory, devices())) // _BYTES_PER_SCALE
+    return min(_GPU_SCALE, 1 << max(units.bit_length() - 1, 0))
+
+
+@cache
+def _memory(device: Any) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit", _GPU_SCALE * _BYTES_PER_SCALE)
+
+
+@cache
+def _whole_fleet() -> tuple[int, int]:
+    workers, scales = zip(*hosts.exchange((_local_workers(), _local_scale()), "fleet"), strict=True)
+    return sum(workers), min(scales)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    # jaxlib takes its LAPACK from SciPy, and only libraries that are loaded can be found.
+    import_module("scipy.linalg")
+    return ThreadpoolController()
 
 
 def _pad(part: np.ndarray, length: int) -> np.ndarray:

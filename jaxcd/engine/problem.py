@@ -35,6 +35,10 @@ class Problem:
         """``-2 log L + dimension * log n``."""
         return -2 * self.log_likelihood(discrepancy) + np.asarray(dimension) * self.log_samples
 
+    def fingerprint(self) -> np.ndarray:
+        """What identifies the data, rounded so that hosts which sum in another order agree."""
+        return np.append(self.covariance.matrix, self.num_samples).astype(np.float32)
+
     def sorted(self) -> tuple["Problem", Int[np.ndarray, " measured"]]:
         """The problem with the most predictable variables first, and their old positions."""
         names = self.covariance.names

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.engine import driver, observed, restarts
+from jaxcd.engine import driver, hosts, observed, restarts
 from jaxcd.engine.dimensions import dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
@@ -46,6 +46,7 @@ def evaluate(
     on_progress: Callable[[int], object],
 ) -> Evaluated:
     """Fit every graph, on all workers."""
+    hosts.check_same(problem.fingerprint(), adjacency)
     jobs = []
     use_table = False
     for layout, members in groups(problem.num_measured, adjacency):

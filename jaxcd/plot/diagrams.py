@@ -5,12 +5,14 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.graph import Graph
 from jaxcd.outline import Outline, outline
-from jaxcd.plot.canvas import BLUE, CHARACTER, FONT_SIZE, INK, PALE, RED, Figure, label
+from jaxcd.plot.canvas import CHARACTER, FONT_SIZE, INK, PALE, RED, Figure, label
 from jaxcd.results import FitResult, SearchResult
 
 # Positions are in inches.
@@ -50,16 +52,19 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
     for name, (x, y) in places.items():
         hidden = name in shape.factors
         side = "center" if hidden or not columns else "left" if x > 0 else "right"
-        style = "round,pad=0.55,rounding_size=1" if hidden else "square,pad=0.3"
-        box = {"boxstyle": style, "fc": PALE if hidden else "white", "ec": INK, "lw": 0.8}
-        boxes[name] = axes.text(x, y, label(name), ha=side, va="center", size=FONT_SIZE, bbox=box)
-    figure.draw_without_rendering()
+        text = axes.text(x, y, label(name), ha=side, va="center", size=FONT_SIZE)
+        # A text's own box is placed too late in a drawing for the arrows to end on it.
+        extent = text.get_window_extent().transformed(axes.transData.inverted())
+        style = "round,pad=0.09,rounding_size=0.15" if hidden else "square,pad=0.045"
+        look: Any = {"fc": PALE if hidden else "white", "ec": INK, "lw": 0.8, "zorder": 2}
+        box = FancyBboxPatch((extent.xmin, y - 0.065), abs(extent.width), 0.13, style, **look)
+        boxes[name] = axes.add_artist(box)
 
     def connect(first: str, second: str, arrow: bool, bend: float, along: float | None) -> None:
         start, end = np.array(places[first]), np.array(places[second])
         value = values.get((first, second))
-        colour = RED if (value or 0) < 0 else BLUE if second in shape.factors else INK
-        ends: Any = [boxes[name].get_bbox_patch() for name in (first, second)]
+        colour = RED if (value or 0) < 0 else INK
+        ends: Any = [boxes[name] for name in (first, second)]
         axes.add_artist(
             FancyArrowPatch(
                 tuple(start),
@@ -72,15 +77,17 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
                 shrinkB=0,
                 mutation_scale=10,
                 color=colour,
-                lw=0.9 if value is None else 0.4 + abs(value),
+                lw=0.9 if value is None else 0.4 + 0.8 * min(abs(value), 1),
             )
         )
         if value is not None and along is not None:
             across = 2 * along * (1 - along) * bend * (end - start)[::-1] * (-1, 1)
-            text = f"{abs(value) if isinstance(result, Posterior) else value:.2f}"
+            figure_text = f"{abs(value) if isinstance(result, Posterior) else value:.2f}"
             x, y = start + along * (end - start) + across
             paper = {"fc": "white", "ec": "none", "pad": 0.6}
-            axes.text(x, y, text, ha="center", va="center", size=7.5, color=colour, bbox=paper)
+            axes.text(
+                x, y, figure_text, ha="center", va="center", size=7.5, color=colour, bbox=paper
+            )
 
     for latent, item in loadings:
         connect(latent, item, True, 0, 0.74 if columns else 0.5)
@@ -150,9 +157,6 @@ def _in_columns(shape: Outline, measured: tuple[str, ...]) -> Places:
 
 def _spread(names: list[str], pairs: list[Any], longest: float) -> Places:
     """Distances that follow the graph's, moved to the cells of a grid so that no boxes overlap."""
-    from scipy.optimize import linear_sum_assignment
-    from scipy.spatial.distance import cdist
-
     network = nx.Graph(pairs)
     network.add_nodes_from(names)
     lengths = dict(nx.all_pairs_shortest_path_length(network))

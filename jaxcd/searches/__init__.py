@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxcd.covariance import Data, as_covariance
-from jaxcd.engine import driver
+from jaxcd.engine import driver, hosts
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.knowledge import Knowledge
@@ -92,6 +92,7 @@ def search(
         most = models.most_latents(problem, model, max_latents, min_children)
         rules = models.Rules(most, min_children, top, criterion, knowledge or Knowledge())
         plan = models.Plan(model, method, seed, seconds < math.inf, (optimiser, restarts, steps))
+        hosts.check_same(problem.fingerprint(), rules, plan[:4], restarts, steps, bootstrap)
         result = models.run(problem, monitor, rules, plan)
         if bootstrap:
             found = stability.assess(problem, result, monitor, rules, plan, bootstrap)

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
+from jaxcd.engine import hosts
+
 
 class _Stop(Exception):
     """The budget or the time is spent."""
@@ -33,7 +35,7 @@ class Monitor:
     def charge(self, work: float, num_fits: int = 0) -> None:
         """Count work that is about to be done, or stop. Nothing stops before a first answer."""
         if self.best < math.inf:
-            self.cut_short |= time.monotonic() > self._deadline
+            self.cut_short |= hosts.is_past(self._deadline)
             if self.cut_short or self.work + work > self.budget:
                 raise _Stop
             gap = max(self.best - self.lower_bound, 0)

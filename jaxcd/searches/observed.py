@@ -92,7 +92,9 @@ class Search:
             return scores
 
         within = []
-        for scores in driver.parallel(lambda node: _subset_minima(local_scores(node)), range(size)):
+        for scores in driver.in_threads(
+            lambda node: _subset_minima(local_scores(node)), range(size)
+        ):
             self._monitor.charge(0)
             within.append(scores)
 
@@ -114,7 +116,9 @@ class Search:
         for count in range(1, size + 1):
             self._monitor.charge(0)
             layer = np.flatnonzero(counts == count)
-            list(driver.parallel(solve, [layer[p] for p in driver.split(len(layer), 2**16, 2**14)]))
+            list(
+                driver.in_threads(solve, [layer[p] for p in driver.split(len(layer), 2**16, 2**14)])
+            )
 
         parents, left = [0] * size, everyone
         while left:

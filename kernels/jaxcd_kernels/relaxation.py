@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels.bayes import noise
+from jaxcd_kernels import noise
 from jaxcd_kernels.gaussian import check_shapes, deviance, implied_covariance
 from jaxcd_kernels.lanes import HIGHEST
 

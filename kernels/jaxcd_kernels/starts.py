@@ -117,7 +117,9 @@ def _twins(layout: Layout, edges: Array, number: Array) -> Array | None:
     latent = edges[:, layout.num_measured - layout.num_leaves :]
     extra = matmul(transpose(latent), 1 - latent)
     earlier = np.triu(np.ones((layout.num_latents,) * 2, bool), 1)[:, :, None]
-    return ((extra + transpose(extra) == 0) & earlier & (number == 0)[None, None]).astype(edges.dtype)
+    return ((extra + transpose(extra) == 0) & earlier & (number == 0)[None, None]).astype(
+        edges.dtype
+    )
 
 
 def _proxy_correlations(

@@ -43,3 +43,10 @@ def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch)
     monkeypatch.setattr(driver, "_GPU_SCALE", 2)
     for batch, bic in zip(batches, expected, strict=True):
         np.testing.assert_allclose(jaxcd.score(holzinger, batch).bic, bic, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("gigabytes", "scale"), [(0.1, 1), (6, 8), (60, 64), (105, 64)])
+def test_batches_follow_the_memory_of_a_gpu(monkeypatch, gigabytes, scale):
+    monkeypatch.setattr(driver, "on_cpu", lambda: False)
+    monkeypatch.setattr(driver, "_memory", lambda _: int(gigabytes * 1e9))
+    assert driver.batch_size(10) == 10 * scale

@@ -60,8 +60,7 @@ def test_the_diagram_shows_each_loading_and_no_unidentified_arrow(searched):
     (axes,) = plot.path_diagram(searched).axes
     texts = [text.get_text() for text in axes.texts]
     assert {"0.77", "0.42", "0.47", "p44/42"} <= set(texts)
-    assert sum(patch.get_arrowstyle().arrow == "-|>" for patch in axes.patches) == 9
-    assert len(axes.patches) == 11
+    assert sorted(p.get_arrowstyle().arrow for p in axes.patches[12:]) == ["-"] * 2 + ["-|>"] * 9
     boxes = [text.get_window_extent() for text in axes.texts[:12]]
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 

@@ -4,13 +4,16 @@ The data enter as *levels*: 0 for the lowest value of a column, 1 for the next, 
 for a missing cell. Tied cells share a level and are not ordered among themselves.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels.bayes import noise
+from jaxcd_kernels import noise
 from jaxcd_kernels.bayes.truncated import normal_cdf, truncated_quantile
 from jaxcd_kernels.lanes import HIGHEST
 
@@ -23,10 +26,16 @@ def initial_latent(
 ) -> Float[Array, "rows columns"]:
     """Normal scores that respect the levels, with ties broken at random and gaps drawn freely."""
     levels = jnp.asarray(levels)
-    jitter = jax.random.normal(key, levels.shape)
-    order = jnp.lexsort((jitter, levels, levels < 0), axis=0)
-    share = (jnp.argsort(order, axis=0) + 1) / ((levels >= 0).sum(0, keepdims=True) + 1)
-    return jnp.where(levels >= 0, ndtri(share.astype(jitter.dtype)), jitter)
+    return untied(levels, jax.random.normal(key, levels.shape), ndtri)
+
+
+def untied(levels: Any, normal: Any, quantile: Callable[[Any], Any]) -> Any:
+    """``initial_latent`` from given normal draws, in NumPy or JAX with its normal ``quantile``."""
+    order = normal.__array_namespace__().lexsort((normal, levels, levels < 0), axis=0)
+    share = (order.argsort(0) + 1) / ((levels >= 0).sum(0, keepdims=True) + 1)
+    return normal.__array_namespace__().where(
+        levels >= 0, quantile(share.astype(normal.dtype)), normal
+    )
 
 
 def update_latent(
@@ -88,17 +97,21 @@ def sweep(
         mean = own - spread**2 * jnp.matmul(precision[column], latent - centre, precision=HIGHEST)
         if not ranked:
             return latent.at[column].set(jnp.where(level < 0, mean + spread * normal[:count], own))
+
+        def singly(plain: Array | bool) -> tuple[Array, Array]:
+            def turn(number: Array, own: Array) -> Array:
+                odd = (number + (coin[2] < 0.5)) % 2
+                return _cells(odd, own, level, mean, spread, for_cells[column])
+
+            drawn = lax.fori_loop(0, 2 - plain, turn, own)
+            return drawn, lax.cond(
+                plain, lambda: rows.at[level].set(rows), lambda: lax.sort_key_val(drawn, rows)[1]
+            )
+
         # Without ties or gaps the levels are the order, and single draws gain too little for two.
-        plain = level.max() == count - 1
-        first = (coin[2] < 0.5).astype(jnp.int32)
-        own = lax.fori_loop(
-            first,
-            first + 2 - plain,
-            lambda turn, own: _cells(turn % 2, own, level, mean, spread, for_cells[column]),
-            own,
-        )
-        order = lax.cond(
-            plain, lambda: rows.at[level].set(rows), lambda: lax.sort_key_val(own, rows)[1]
+        # On a GPU, asking would cost a wait for the host.
+        own, order = lax.platform_dependent(
+            cpu=lambda: singly(level.max() == count - 1), default=lambda: singly(False)
         )
         frame = centre[column].mean(), jnp.sqrt(variance[column])
         moved = _order_statistics(
@@ -122,6 +135,11 @@ def _cells(
         uniform, (lower - mean) / spread, (upper - mean) / spread
     )
     return jnp.where(level % 2 == odd, jnp.clip(fresh, lower, upper), values)
+
+
+def hastings(old: Float[Array, " rows"], new: Float[Array, " rows"]) -> Float[Array, ""]:
+    """The whole-column proposal's term in the log acceptance ratio, from standardised values."""
+    return 0.5 * (new**2 - old**2).sum()
 
 
 def _order_statistics(
@@ -151,7 +169,7 @@ def _order_statistics(
     proposal = location + scale * new
 
     misfit = ((proposal - mean) ** 2 - (values - mean) ** 2) / spread**2
-    log_ratio = 0.5 * (new**2 - old**2 - misfit).sum()
+    log_ratio = hastings(old, new) - 0.5 * misfit.sum()
     # A NaN, or an order lost to rounding, is a rejection.
     accept = (jnp.log(uniform[1]) < log_ratio) & (jnp.diff(proposal) >= 0).all()
     return jnp.where(accept, proposal, values)

@@ -14,7 +14,8 @@ from jax import lax
 from jax.scipy.special import betaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels.bayes import families, noise, orders, ranks
+from jaxcd_kernels import noise
+from jaxcd_kernels.bayes import families, orders, ranks
 from jaxcd_kernels.gaussian import total_effects
 from jaxcd_kernels.lanes import HIGHEST
 

@@ -2,12 +2,14 @@ import re
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 from jaxcd import Knowledge
-from jaxcd_kernels.bayes import noise, orders, sampler
+from jaxcd_kernels import noise
+from jaxcd_kernels.bayes import families, orders, ranks, sampler
 
 PRIOR = sampler.Prior(edge_alpha=3.0, edge_beta=2.0)
 
@@ -64,33 +66,43 @@ def statistics(state):
     }
 
 
-def drifts(size=5, count=2500, sweeps=6):
+@jax.jit
+def sweep(keys, states, levels, left_out):
+    """The real sweep, with switches that leave parts out, so that it compiles once."""
+    rules = Knowledge().edge_rules(list(map(str, range(levels.shape[1]))))
+    scan, terms = families.gibbs_scan, {"reversal": orders.hastings, "column": ranks.hastings}
+
+    def draws(evidence, node, parents, *rest, width):
+        return jnp.where(left_out["draws"], parents, scan(evidence, node, parents, *rest, width))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(families, "gibbs_scan", draws)
+        for module, name in ((orders, "reversal"), (ranks, "column")):
+            patch.setattr(module, "hastings", lambda *a, n=name: ~left_out[n] * terms[n](*a))
+        return jax.vmap(partial(sampler.step, prior=PRIOR, rules=rules))(keys, states, levels)[0]
+
+
+def drift(*left_out, size=5, count=8000, sweeps=8):
     """Geweke's test: sweeps from exact joint draws must leave every statistic's mean alone."""
     first = from_prior(np.random.default_rng(0), count, size, 12)
     # Float64 cannot hold a Gram matrix whose columns agree to more digits than this.
     usable = (first.latent.var(2) / first.noise_variance).max(1) < 1e9
-    first = jax.tree.map(lambda part: part[usable], first)
-    levels, rules = observe(first.latent), Knowledge().edge_rules(list(map(str, range(size))))
+    last = first = jax.tree.map(lambda part: part[usable], first)
+    levels = observe(first.latent)
+    switches = {name: name in left_out for name in ("draws", "reversal", "column")}
     with jax.enable_x64(True):
-        step = jax.jit(jax.vmap(partial(sampler.step, prior=PRIOR, rules=rules)))
-        last = first
         for keys in jax.random.split(jax.random.key(0), (sweeps, len(levels))):
-            last, _ = step(keys, last, levels)
-        last = jax.device_get(last)
+            last = jax.device_get(sweep(keys, last, levels, switches))
     np.testing.assert_array_equal(observe(last.latent), levels)
     assert (last.order != first.order).any(1).mean() > 0.5
     before, after = statistics(first), statistics(last)
-    return {name: stats.ttest_rel(after[name], before[name]).statistic for name in before}
+    return max(abs(stats.ttest_rel(after[name], before[name]).statistic) for name in before)
 
 
-def test_sweeps_keep_the_joint_distribution():
-    found = drifts()
-    assert max(map(abs, found.values())) < 3.5, found
-
-
-def test_the_same_check_fails_without_the_hastings_term(monkeypatch):
-    monkeypatch.setattr(orders, "hastings", lambda forward, backward: 0.0)
-    assert max(map(abs, drifts().values())) > 5
+def test_sweeps_keep_the_joint_distribution_and_need_each_hastings_term():
+    assert drift() < 3.5 and drift("column") > 6
+    # The draws of the parents repair most of a wrong reversal's harm, so it shows without them.
+    assert drift("draws") < 3.5 and drift("draws", "reversal") > 6
 
 
 @pytest.mark.parametrize("shape", [0.5, 1.0, 7.5, 1000.0])
