@@ -13,6 +13,14 @@ _SUITES = {
     "reach": "how often the default method proves its answer, by sample size and cluster size",
     "agreement": "exact against exhaustive search on 200 data sets",
     "observed": "search without latents beside causal-learn; its exact search takes minutes",
+    "hierarchies": "hierarchical search: recovery, agreement, cold times and textbook models",
+    "continuous": "the relaxation beside exact search, and without optimiser steps",
+    "salad": "SALAD's experiments, beside RLCD and GIN",
+    "posterior": "the sampler's accuracy beside BOSS, its calibration and its speed",
+    "npn": "NPN-DAG-HS's grid, beside PC, GES, LiNGAM and BOSS",
+    "studies": "the leukemia and Sachs analyses; needs --data",
+    "scale": "one core against two, a million rows, and 100 bootstrap searches",
+    "launches": "what each hot loop asks of a GPU, counted from its compiled form",
     "interfaces": "one fit and one batch through the kernels and the Python calls",
     "commands": "the command line, cold and with its compilation cache",
     "gpu": "the accelerator against the CPU; needs no peer, and under 8 minutes",
@@ -30,9 +38,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="draws other data and candidates")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
     parser.add_argument("--only", default="", help="just the rows whose name holds this text")
-    parser.add_argument("--repeats", type=int, default=10, help="data sets in a row of searches")
+    parser.add_argument("--repeats", type=int, default=10, help="data sets in a row")
     parser.add_argument("--data", type=Path, help="a folder with data/ and reference/")
+    parser.add_argument("--plots", type=Path, help="a folder for the figures of a suite")
+    parser.add_argument("--minutes", type=float, default=60, help="for the npn grid (default: 60)")
     options = parser.parse_args()
+    options.seeds = range(options.seed, options.seed + (1 if options.quick else options.repeats))
     if unknown := set(options.suites) - set(_SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(_SUITES)}")
     print(machine())

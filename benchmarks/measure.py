@@ -5,6 +5,7 @@ import platform
 import resource
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -69,6 +70,14 @@ def duration(seconds: float) -> str:
         if seconds >= size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds * 1e6:.3g} µs"
+
+
+def print_parts(options: Namespace, *parts: Callable[[Namespace], Iterable[Mapping]]) -> None:
+    """Print the table of each part whose name holds ``--only``, under its docstring."""
+    for part in parts:
+        if options.only in part.__name__:
+            print(f"{part.__name__}: {part.__doc__}\n")
+            print_table(part(options))
 
 
 def print_table(rows: Iterable[Mapping[str, object]]) -> None:

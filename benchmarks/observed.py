@@ -1,6 +1,5 @@
 """Search without latents, beside causal-learn. Its graphs are scored by jaxcd's BIC."""
 
-import random
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
+from benchmarks import peers
 from benchmarks.measure import Timing, clock, cold_and_warm, duration, isolated, print_table
 
 
@@ -54,12 +54,9 @@ def _row(name: str, data: pd.DataFrame, method: str) -> dict[str, object]:
 
 
 def _peer(values: np.ndarray, method: str) -> np.ndarray:
-    from causallearn.search.PermutationBased.BOSS import boss
     from causallearn.search.ScoreBased.ExactSearch import bic_exact_search
     from causallearn.utils.PDAG2DAG import pdag2dag
 
     if method == "exact":
         return bic_exact_search(values)[0] != 0
-    random.seed(0)
-    found = boss(values, parameters={"lambda_value": 1}, verbose=False)
-    return pdag2dag(found).graph == -1
+    return pdag2dag(peers.METHODS["BOSS"](values)).graph == -1

@@ -26,12 +26,13 @@ def run(options: Namespace) -> None:
 
 
 def _rows(options: Namespace) -> Iterator[dict[str, object]]:
-    seeds = range(options.seed, options.seed + (1 if options.quick else options.repeats))
     for measured, latents, method in _CASES[: 1 if options.quick else None]:
         name = f"{measured} measured, {latents} latents, {method}"
         if options.only not in name:
             continue
-        runs = np.array([isolated(_search, measured, latents, method, seed) for seed in seeds])
+        runs = np.array(
+            [isolated(_search, measured, latents, method, seed) for seed in options.seeds]
+        )
         seconds, memory, proven, matched, overall, latent = runs.T
         yield {
             "search": name,

@@ -22,7 +22,7 @@ _HYPERPARAMETERS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status: 2 for bad input."""
-    options = _parser().parse_args(arguments)
+    options = parser().parse_args(arguments)
     try:
         from jaxcd import commands
 
@@ -40,14 +40,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def parser() -> argparse.ArgumentParser:
+    """The options of every command."""
+    top = argparse.ArgumentParser(
         prog="jaxcd",
         description="Find hidden variables and causal graphs, and say how sure they are.",
         epilog="Try: jaxcd search --example holzinger",
     )
-    parser.add_argument("--version", action="version", version=f"jaxcd {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+    top.add_argument("--version", action="version", version=f"jaxcd {__version__}")
+    commands = top.add_subparsers(dest="command", required=True)
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=f"{name}: {purpose}.")
@@ -128,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--graph", help=f"use this graph, not a random one: {_GRAPH_HELP}")
     add("--num-samples", type=int, default=1000, metavar="N", help="rows (default: 1000)")
     add("--seed", type=_seed, default=0, help="default: 0")
-    return parser
+    return top
 
 
 def _add_input(parser: argparse.ArgumentParser, summarised: bool) -> None:

@@ -127,11 +127,13 @@ def _content(result: Any) -> tuple[Graph, Outline, dict[tuple[str, str], float]]
 
 def _in_columns(shape: Outline, measured: tuple[str, ...]) -> Places:
     """Items down one side or two, each latent beside its own, and the links between."""
-    network = nx.Graph(link[::2] for link in shape.links)
-    network.add_nodes_from(shape.factors)
+    # Numbered, since networkx breaks ties by the order of a set, which for strings varies.
+    latents = list(shape.factors)
+    network = nx.Graph(tuple(map(latents.index, link[::2])) for link in shape.links)
+    network.add_nodes_from(range(len(latents)))
     left = dict.fromkeys(measured)
     blocks: list[tuple[str | None, list[str]]] = []
-    for latent in nx.utils.reverse_cuthill_mckee_ordering(network):
+    for latent in map(latents.__getitem__, nx.utils.cuthill_mckee_ordering(network)):
         blocks.append((latent, [item for item in shape.factors[latent] if item in left]))
         left = {item: None for item in left if item not in shape.factors[latent]}
     blocks += [(None, list(left))] * bool(left)

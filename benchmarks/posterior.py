@@ -1,0 +1,157 @@
+"""The sampler: its accuracy beside BOSS, its calibration and its speed."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import jaxcd
+from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts
+
+Row = dict[str, object]
+
+_BINS = [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
+
+
+def run(options: Namespace) -> None:
+    """Print the tables."""
+    print_parts(options, accuracy, stored, limits, coverage, efficiency, sweeps, large)
+
+
+def accuracy(options: Namespace) -> Iterator[Row]:
+    """mean errors at p = 20 beside BOSS on normal scores"""
+    for name, rows in (("continuous", 200), ("2 to 5 levels, 10% missing", 500)):
+        records = []
+        for seed in options.seeds:
+            truth, data = _simulated(20, rows, seed)
+            data = data if name == "continuous" else _coarsened(data, seed)
+            seconds, posterior = clock(partial(jaxcd.sample, data))
+            records.append(_beside_boss(truth, data, posterior.median_graph()))
+            records[-1] |= {"seconds": seconds, "converged": posterior.converged}
+        yield {"data": name, "n": rows, **pd.DataFrame(records).mean().round(2)}
+
+
+def stored(options: Namespace) -> Iterator[Row]:
+    """cold default runs on the outside data sets; needs --data"""
+    folder = options.data and options.data / "reference" / "bayes"
+    for path in sorted(folder.glob("*_gauss.csv")) if folder else ():
+        data, dag = pd.read_csv(path), pd.read_csv(str(path).replace("_gauss", "_dag"))
+        truth = jaxcd.Graph.from_adjacency(dag.to_numpy() != 0, list(data))
+        row, graph = isolated(_cold, data)
+        yield {"data": path.stem, **row, **_beside_boss(truth, data, graph)}
+
+
+def limits(options: Namespace) -> Iterator[Row]:
+    """pure noise, and growing samples at p = 10: skeleton errors of three data sets"""
+    from benchmarks.npn import errors
+
+    for size, rows in [(50, 68), (10, 100), (10, 1000), (10, 10_000)]:
+        cases = [_simulated(size, rows, s, 0.25 * (size == 10)) for s in options.seeds[:3]]
+        found = [errors(g, jaxcd.sample(d, draws=600).median_graph())["skeleton"] for g, d in cases]
+        yield {"p": size, "n": rows, "errors": ", ".join(map(str, found))}
+
+
+def coverage(options: Namespace) -> Iterator[Row]:
+    """95% intervals of the total effects that are not zero, at p = 10 and n = 500"""
+    for known in (True, False):
+        covered, pairs = [], []
+        for seed in options.seeds:
+            truth, data = _simulated(10, 500, seed, 0.3)
+            effects = jaxcd.simulate.copula_effects(truth, seed=seed)
+            order = (effects != 0).sum().sort_values(kind="stable").index
+            knowledge = jaxcd.Knowledge(tiers=order) if known else None
+            posterior = jaxcd.sample(data, knowledge=knowledge)
+            table = posterior.total_effects().join(
+                effects.stack().rename_axis(["cause", "effect"]).rename("true")
+            )
+            covered += list(table.query("true != 0").eval("lower <= true <= upper"))
+            real, upper = truth.to_adjacency(), np.triu_indices(10, 1)
+            pairs.append(
+                [posterior.adjacency_probability.to_numpy()[upper], (real | real.T)[upper]]
+            )
+        chance, present = np.hstack(pairs)
+        shares = pd.Series(present).groupby(pd.cut(chance, _BINS), observed=False)
+        yield {
+            "order": "given" if known else "unknown",
+            "covered": f"{np.mean(covered):.1%} of {len(covered)}",
+            **{f"real at {k}": f"{v.mean():.0%} of {len(v)}" for k, v in shares},
+        }
+
+
+def efficiency(options: Namespace) -> Iterator[Row]:
+    """effective samples of the skeleton indicators on leukemia.csv, warm; needs --data"""
+    if options.data:
+        data = pd.read_csv(options.data / "data" / "leukemia.csv")
+        jaxcd.sample(data, draws=50)
+        start = time.process_time()
+        posterior = jaxcd.sample(data, seed=options.seed)
+        seconds = time.process_time() - start
+        size = posterior.diagnostics().query("0 < probability < 1")["ess"].median()
+        yield {
+            "median": f"{size:.0f}",
+            "CPU": duration(seconds),
+            "a second": f"{size / seconds:.0f}",
+        }
+
+
+def sweeps(options: Namespace) -> Iterator[Row]:
+    """the warm time of one sweep of one chain, at p = 10 with ties"""
+    for rows in (200, 2000, 20_000)[: 1 if options.quick else None]:
+        data = _simulated(10, rows, options.seed)[1].round(2)
+        times = [
+            clock(partial(jaxcd.sample, data, chains=1, warmup=0, draws=draws))[0]
+            for draws in (50, 50, 250)
+        ]
+        each = (times[2] - times[1]) / 200
+        yield {
+            "n": rows,
+            "sweep": duration(each),
+            "over n log n": f"{each / rows / np.log(rows):.1e}",
+        }
+
+
+def large(options: Namespace) -> Iterator[Row]:
+    """a cold default run at p = 100 and n = 500, with two edges a variable"""
+    from benchmarks.npn import errors
+
+    truth, data = _simulated(10 if options.quick else 100, 500, options.seed, 0.04)
+    row, graph = isolated(_cold, data)
+    yield {"edges": len(truth.edges), **row, "SHD": errors(truth, graph)["SHD"]}
+
+
+def _simulated(size: int, rows: int, seed: int, density: float = 0.15) -> tuple[Any, pd.DataFrame]:
+    truth = jaxcd.simulate.random_dag(size, edge_probability=density, seed=seed)
+    return truth, jaxcd.simulate.copula_data(truth, rows, seed=seed)
+
+
+def _coarsened(data: pd.DataFrame, seed: int) -> pd.DataFrame:
+    generator = np.random.default_rng([seed, 3])
+    levels = data.apply(lambda column: pd.qcut(column, generator.integers(2, 6), labels=False))
+    return levels.mask(generator.random(data.shape) < 0.1)
+
+
+def _beside_boss(truth: Any, data: pd.DataFrame, graph: Any) -> dict[str, Any]:
+    from benchmarks import peers
+    from benchmarks.npn import errors, on_normal_scores
+
+    seconds, answer = peers.attempt("BOSS", on_normal_scores(data), 600)
+    ours, theirs = errors(truth, graph), errors(truth, answer)
+    return {
+        **{
+            f"{k}{who}": v[k]
+            for k in ("skeleton", "SHD")
+            for who, v in (("", ours), (", BOSS", theirs))
+        },
+        "seconds, BOSS": round(seconds, 2),
+    }
+
+
+def _cold(data: pd.DataFrame) -> tuple[Row, Any]:
+    seconds, posterior = clock(lambda: jaxcd.sample(data))
+    graph = posterior.median_graph()
+    figures = {"sweeps": posterior.run.sweeps, "R-hat": f"{posterior.convergence.r_hat:.3f}"}
+    return {"cold": duration(seconds), "peak": f"{gigabytes():.2f} GB", **figures}, graph
