@@ -32,7 +32,8 @@ _PEERS = ("BOSS", "PC", "GES", "LiNGAM")
 
 def run(options: Namespace) -> None:
     """Print the means for each size and method. A late peer is not tried again on that graph."""
-    deadline, found = time.monotonic() + 60 * options.minutes, []
+    deadline = time.monotonic() + 60 * options.minutes
+    found: list[dict[str, Any]] = []
     late: set[tuple[str, str]] = set()
     for size, seed in product(_SIZES, options.seeds):
         for (i, topology), (j, rows) in product(enumerate(_TOPOLOGIES), enumerate(_ROWS)):
@@ -83,7 +84,7 @@ def _records(
     data = simulate.copula_data(truth, rows, marginal=marginal, seed=seed)
     seconds, posterior = clock(partial(jaxcd.sample, data))
     ours = errors(truth, posterior.median_graph())
-    record = partial(dict, p=size, n=rows, topology=topology, ours=ours["SHD"])
+    record: Any = partial(dict, p=size, n=rows, topology=topology, ours=ours["SHD"])
     yield record(method="jaxcd", seconds=seconds, converged=posterior.converged, **ours)
     for peer, (form, table) in product(_PEERS, {"": on_normal_scores(data), ", raw": data}.items()):
         if (peer + form, topology) not in late:

@@ -50,7 +50,7 @@ def _records(case: str, size: int, seeds: range) -> Iterator[dict[str, Any]]:
         data = simulate.data(truth, size, seed=seed).sample(frac=1, axis=1, random_state=seed)
         model = "hierarchical" if case in HIERARCHIES else "one_factor"
         reduced = metrics.up_to_operators if case in HIERARCHIES else lambda graph: graph
-        record = partial(dict, graph=case, n=size, matched=False)
+        record: Any = partial(dict, graph=case, n=size, matched=False)
         for method in ("exact",) if case in HIERARCHIES else ("exact", "continuous"):
             seconds, result = clock(partial(jaxcd.search, data, model=model, method=method))
             matched = method == "exact" and result.bic < jaxcd.score(data, truth).bic[0] + 0.01

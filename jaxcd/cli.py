@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,8 +25,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status: 2 for bad input."""
     options = parser().parse_args(arguments)
     try:
+        # The imports leave many lasting objects, and collections that visit them cost 0.4 s.
+        gc.disable()
         from jaxcd import commands
 
+        gc.freeze()
+        gc.enable()
         commands.run(options)
     except DataError as error:
         print(f"jaxcd: {error}", file=sys.stderr)

@@ -95,7 +95,9 @@ class Covariance:
                 f"an EM covariance with an effective sample size of {size:,.0f}."
             )
         else:
-            result = cls(np.atleast_2d(np.cov(values.T)), len(values), names=names)
+            # In place, where np.cov would copy a large table.
+            values = np.subtract(values, values.mean(0), out=values)
+            result = cls(values.T @ values / (len(values) - 1), len(values), names=names)
             result.note = f"{dropped:,} incomplete rows were dropped." * bool(dropped)
         result.rows = values if values.size <= _MOST_CELLS_KEPT else None
         result.note = f"{frame.attrs.get('note', '')} {result.note}".strip()

@@ -70,10 +70,7 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
     for index, (name, column) in enumerate(frame.items()):
         counter = column.dtype.kind in "iu" and len(column) > 10 and (column.diff()[1:] == 1).all()
         unnamed = index == 0 and name in ("", "Unnamed: 0", "...1")
-        # A score may be called "NO" or "Index" too, but its values repeat or have fractions.
-        whole = column.dtype.kind != "f" or (column.dropna() % 1 == 0).all()
-        varied = column.is_unique or (name.lower().endswith("id") and column.nunique() > 10)
-        if counter or (whole and (unnamed or (_ID.fullmatch(name) and varied))):
+        if counter or ((unnamed or _ID.fullmatch(name)) and _could_label(name, column, unnamed)):
             labels.append(name)
     return labels
 
@@ -109,6 +106,13 @@ def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.shape[0] != frame.shape[1]:
         return frame
     return frame.where(frame.notna(), frame.to_numpy().T)
+
+
+def _could_label(name: str, column: pd.Series, unnamed: bool) -> bool:
+    """A score may be called "NO" or "Index" too, but its values repeat or have fractions."""
+    whole = column.dtype.kind != "f" or (column.dropna() % 1 == 0).all()
+    varied = column.is_unique or (name.lower().endswith("id") and column.nunique() > 10)
+    return bool(whole and (unnamed or varied))
 
 
 def _refuse_codes(frame: pd.DataFrame) -> None:

@@ -10,7 +10,7 @@ from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.knowledge import Knowledge
 from jaxcd.results import SearchResult
-from jaxcd.searches import models, stability
+from jaxcd.searches import models
 from jaxcd.searches.monitor import Monitor
 
 MAX_VARIABLES = 200
@@ -95,6 +95,9 @@ def search(
         hosts.check_same(problem.fingerprint(), rules, plan[:4], restarts, steps, bootstrap)
         result = models.run(problem, monitor, rules, plan)
         if bootstrap:
+            # SciPy's optimisers are slow to import.
+            from jaxcd.searches import stability
+
             found = stability.assess(problem, result, monitor, rules, plan, bootstrap)
             result = replace(result, stability=found)
     return result
