@@ -20,10 +20,10 @@ _SUITES = {
     "npn": "NPN-DAG-HS's grid, beside PC, GES, LiNGAM and BOSS",
     "studies": "the leukemia and Sachs analyses; needs --data",
     "scale": "one core against two, a million rows, and 100 bootstrap searches",
-    "launches": "what each hot loop asks of a GPU, counted from its compiled form",
+    "launches": "what each hot loop asks of a GPU, counted from its traced program",
     "interfaces": "one fit and one batch through the kernels and the Python calls",
     "commands": "the command line, cold and with its compilation cache",
-    "gpu": "the accelerator against the CPU; needs no peer, and under 8 minutes",
+    "gpu": "the accelerator against the CPU; needs no peer, and about 10 minutes",
 }
 
 

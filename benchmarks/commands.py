@@ -17,14 +17,16 @@ def run(options: Namespace) -> None:
     """Print the table."""
     with TemporaryDirectory() as folder:
         rows = (
-            (name, isolated(_time, arguments)) for name, arguments in _cases(Path(folder), options)
+            (name, isolated(_time, arguments))
+            for name, arguments in _cases(Path(folder), options)
+            if options.only in name
         )
         print_table(
             {
                 "command": name,
                 **timing.columns(),
                 "fitted": f"{timing.result.get('num_candidates', 1):,}",
-                "BIC": f"{timing.result['bic']:.3f}",
+                "BIC": f"{timing.result['bic']:.3f}" if "bic" in timing.result else "-",
             }
             for name, timing in rows
         )
@@ -37,6 +39,19 @@ def _cases(folder: Path, options: Namespace) -> Iterator[tuple[str, list[str]]]:
         return
     model = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
     yield "fit, the example", ["fit", *example, "--graph", model]
+    for name, extra in {
+        "search with --out": ["--out", str(folder / "out"), "--force"],
+        "hierarchical search": ["--model", "hierarchical"],
+        "continuous search": ["--method", "continuous"],
+        "observed search": ["--model", "observed"],
+    }.items():
+        yield f"{name}, the example", ["search", *example, *extra]
+    yield "sample, Sachs", ["sample", "--example", "sachs"]
+    if options.data:
+        yield (
+            "search, bfi",
+            ["search", str(options.data / "data" / "bfi.csv"), "--columns", "A1:O5"],
+        )
     for size in (10, 11):
         truth = jaxcd.simulate.one_factor_graph(size, 3, seed=options.seed)
         path = folder / f"{size}.csv"

@@ -1,7 +1,8 @@
 """The default device against the CPU: speed, and agreement of the answers.
 
-It needs no peer. Each batch grows until it takes a few seconds, so the suite ends within
-8 minutes on any card. Without a GPU it compares the CPU with itself.
+It needs no peer. Each batch grows until it takes a few seconds, and the long runs have
+time limits, so the suite ends in about 10 minutes on any card. Without a GPU it compares
+the CPU with itself.
 """
 
 from argparse import Namespace
@@ -34,10 +35,29 @@ def run(options: Namespace) -> None:
     print(f"Device: {jax.devices()[0].device_kind}\n")
     problems: list[str] = []
     print_table(_rows(options, problems))
+    if not options.quick:
+        print_table(_aims(options.seed))
     if stats := jax.devices()[0].memory_stats():
         print(f"Peak device memory: {stats['peak_bytes_in_use'] / 1e9:.2f} GB")
     if problems:
         raise SystemExit(f"The device disagrees with the CPU on: {'; '.join(problems)}")
+
+
+def _aims(seed: int) -> Iterator[dict[str, object]]:
+    """Searches and chains at the sizes that a large card should manage, each cut off in time."""
+    draw = jaxcd.simulate
+    factors = draw.data(draw.one_factor_graph(30, 6, seed=seed), 1000, seed=seed)
+    for method in ("exact", "continuous"):
+        seconds, result = clock(partial(jaxcd.search, factors, method=method, time_limit=45))
+        yield {
+            "work": f"{method}, 30 measured",
+            "cold": duration(seconds),
+            "proven or converged": result.exact,
+        }
+    table = draw.copula_data(draw.random_dag(100, edge_probability=0.04, seed=seed), 500)
+    seconds, posterior = clock(partial(jaxcd.sample, table, chains=64, time_limit=150))
+    work = f"64 chains at p = 100, {posterior.run.sweeps} sweeps"
+    yield {"work": work, "cold": duration(seconds), "proven or converged": posterior.converged}
 
 
 def _rows(options: Namespace, problems: list[str]) -> Iterator[dict[str, object]]:

@@ -88,3 +88,11 @@ def as_matrix(parents: Sequence[int]) -> Bool[np.ndarray, "nodes nodes"]:
 def from_matrix(adjacency: Bool[np.ndarray, "nodes nodes"]) -> Parents:
     """The inverse of ``as_matrix``."""
     return tuple(as_set(np.flatnonzero(column)) for column in adjacency.T)
+
+
+def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "nodes nodes"]:
+    """Whether a directed path leads from each node to each other."""
+    reach = dag.astype(np.float32)
+    for _ in range(len(dag).bit_length()):
+        reach = np.minimum(reach + reach @ reach, 1)
+    return reach > 0

@@ -3,15 +3,13 @@
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import reduce
-from itertools import chain, combinations, pairwise, product
-from operator import or_
+from itertools import chain, combinations, compress, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd.bitsets import as_set, members, reach
+from jaxcd.bitsets import ancestry
 from jaxcd.equivalence import Edge
 from jaxcd.errors import DataError, check_choice, check_known, listing
 from jaxcd.graph import Graph, as_edge, as_names
@@ -115,9 +113,7 @@ class Knowledge:
                 mask[position[cause], position[effect]] = True
         for early, late in combinations(self.tiers, 2):
             before[np.ix_([position[n] for n in early], [position[n] for n in late])] = True
-        before |= required
-        for node in range(len(columns) * bool(before.any())):
-            before |= before[:, [node]] & before[node]
+        before = ancestry(before | required)
         return EdgeRules(
             required, ~(forbidden | before.T | np.eye(len(columns), dtype=bool)), before
         )
@@ -154,10 +150,9 @@ class Knowledge:
     def _joined(self) -> list[list[str]]:
         """The sets in ``together``, with those that overlap made one."""
         names = list(dict.fromkeys(chain.from_iterable(self.together)))
-        sets = [as_set(map(names.index, group)) for group in self.together]
-        mates = [reduce(or_, (s for s in sets if s >> node & 1)) for node in range(len(names))]
-        joined = dict.fromkeys(reach(mates, group) for group in sets)
-        return [[names[node] for node in members(group)] for group in joined]
+        member = np.array([[name in group for group in self.together] for name in names], bool)
+        mates = ancestry(member @ member.T) if names else member
+        return [list(compress(names, row)) for row in dict.fromkeys(map(tuple, mates))]
 
     def _refuse_contradictions(self) -> None:
         if both := set(self.required) & set(self.forbidden):

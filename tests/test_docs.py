@@ -1,8 +1,41 @@
 import re
+import shlex
 from pathlib import Path
 
+import jax
+import pytest
 
-def test_the_guide_runs(capsys):
-    guide = (Path(__file__).parents[1] / "docs" / "guide.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), {})
-    assert "(('L1', 'L2'), ('L1', 'L3'))\n4.70" in capsys.readouterr().out
+from jaxcd.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PRINTED = {"guide.md": ["(('L1', 'L2'), ('L1', 'L3'))\n4.70", "(('L1',), ('L2', 'L3'))"]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_examples_run(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # numpyro's distributions rely on JAX's default.
+    with jax.numpy_rank_promotion("allow"):
+        exec("\n".join(blocks(page, "python")), {})
+    output = capsys.readouterr().out
+    assert all(text in output for text in PRINTED.get(page.name, ()))
+
+
+def test_the_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in blocks(ROOT / "docs" / "files.md", "sh")[0].splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    assert (tmp_path / "results" / "report.html").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w./]+)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        headings = re.findall(r"^#+ (.*)", (page.parent / name).read_text("utf-8"), re.MULTILINE)
+        slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        assert anchor in ("", *slugs), f"{name}#{anchor}"

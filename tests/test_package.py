@@ -1,5 +1,9 @@
+import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import jaxcd
 
@@ -25,3 +29,21 @@ def test_importing_sets_no_option_and_makes_no_array():
 
 def test_the_parser_needs_no_jax():
     assert python("import sys, jaxcd.cli; print('jax' in sys.modules)").stdout == "False\n"
+
+
+def test_imports_run_one_way():
+    root, sorter = Path(jaxcd.__file__).parents[1], TopologicalSorter()
+    paths = [*root.glob("jaxcd/**/*.py"), *root.glob("kernels/jaxcd_kernels/**/*.py")]
+    names = {
+        re.sub(r"^kernels\.|(\.__init__)?\.py$", "", ".".join(p.relative_to(root).parts)): p
+        for p in paths
+    }
+    for name, path in names.items():
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ImportFrom):
+                parts = (f"{node.module}.{alias.name}" for alias in node.names)
+                used = {part if part in names else node.module for part in parts}
+                sorter.add(name, *used)
+                if name.startswith("jaxcd_kernels"):
+                    assert not {part.split(".")[0] for part in used} & {"jaxcd", "pandas"}
+    assert len(list(sorter.static_order())) > len(names)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.bitsets import as_matrix, from_matrix, is_acyclic
+from jaxcd.bitsets import ancestry, as_matrix, from_matrix, is_acyclic
 from jaxcd.searches import families
 from jaxcd.searches.ranking import Fitted, Ranking
 
@@ -24,14 +24,6 @@ class Candidate(NamedTuple):
     labels: Int[np.ndarray, " measured"]
     dag: Bool[np.ndarray, "latents latents"]
     origin: Int[np.ndarray, " latents"]
-
-
-def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "nodes nodes"]:
-    """Whether a directed path leads from each node to each other."""
-    reach = dag.astype(np.float32)
-    for _ in range(len(dag).bit_length()):
-        reach = np.minimum(reach + reach @ reach, 1)
-    return reach > 0
 
 
 def proposed_dags(

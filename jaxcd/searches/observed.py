@@ -5,7 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd.bitsets import as_matrix, members
+from jaxcd.bitsets import ancestry, as_matrix, members
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
@@ -16,7 +16,6 @@ from jaxcd.searches import families
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import class_keys, distinct_rows
 from jaxcd.searches.monitor import Monitor
-from jaxcd.searches.moves import ancestry
 
 #: Dynamic programming holds a table of 2**(m - 1) scores for each of m variables.
 MAX_EXACT = 25

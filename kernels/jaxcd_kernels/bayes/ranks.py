@@ -5,6 +5,7 @@ for a missing cell. Tied cells share a level and are not ordered among themselve
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -104,9 +105,10 @@ def sweep(
                 return _cells(odd, own, level, mean, spread, for_cells[column])
 
             drawn = lax.fori_loop(0, 2 - plain, turn, own)
-            return drawn, lax.cond(
-                plain, lambda: rows.at[level].set(rows), lambda: lax.sort_key_val(drawn, rows)[1]
-            )
+            by_value = partial(_order, drawn)
+            if plain is False:
+                return drawn, by_value()
+            return drawn, lax.cond(plain, lambda: rows.at[level].set(rows), by_value)
 
         # Without ties or gaps the levels are the order, and single draws gain too little for two.
         # On a GPU, asking would cost a wait for the host.
@@ -121,6 +123,10 @@ def sweep(
         return latent.at[column, order].set(moved + shift, unique_indices=True)
 
     return lax.fori_loop(0, size, update, latent)
+
+
+def _order(values: Array) -> Array:
+    return lax.sort_key_val(values, jnp.arange(len(values), dtype=jnp.int32))[1]
 
 
 def _cells(
