@@ -17,7 +17,7 @@ import jax
 
 import jaxcd
 from benchmarks import candidates
-from benchmarks.measure import print_table
+from benchmarks.measure import clock, duration, print_table
 from jaxcd import simulate
 from jaxcd.engine import driver
 
@@ -40,6 +40,7 @@ def run(options: Namespace) -> None:
     with (
         patch.object(driver, "on_cpu", lambda: False),
         patch.object(driver, "_GPU_SCALE", 1),
+        patch.object(driver, "_local_workers", lambda: 1),
     ):
         print_table(_row(*case) for case in _cases() if options.only in case[0])
 
@@ -63,14 +64,18 @@ def _cases() -> Iterator[tuple[str, str, Callable[[], object]]]:
 
 def _row(name: str, hot: str, work: Callable[[], object]) -> dict[str, object]:
     calls: list[tuple[Any, ...]] = []
+    inside: list[float] = []
     real = driver.call
 
     def recorded(*arguments: Any) -> Any:
         calls.append(arguments)
-        return real(*arguments)
+        seconds, result = clock(partial(real, *arguments))
+        inside.append(seconds)
+        return result
 
+    work()
     with patch.object(driver, "call", recorded):
-        work()
+        whole = clock(work)[0]
     own = [call for call in calls if call[0].__name__ == hot]
     kernel, static, *arguments = own[0]
     with jax.enable_x64(True):
@@ -78,6 +83,7 @@ def _row(name: str, hot: str, work: Callable[[], object]) -> dict[str, object]:
     return {
         "work": name,
         "host calls: all, of this kernel": f"{len(calls)}, {len(own)}",
+        "host time outside them": duration(whole - sum(inside)),
         "a call: Mflop": f"{cost['flop'] / 1e6:,.1f}",
         "MB": f"{cost['bytes'] / 1e6:,.0f}",
         "launches": f"{cost['unfusable']:,} to {cost['operations']:,}",

@@ -69,9 +69,8 @@ def _read(path: Path) -> Timing:
     def reduce() -> float:
         from jaxcd import cli, commands
 
-        return commands.inputs.covariance(
-            cli.parser().parse_args(["search", str(path)])
-        ).num_samples
+        options = cli.parser().parse_args(["search", str(path)])
+        return commands.inputs.covariance(options, commands.inputs.table(options)).num_samples
 
     return cold_and_warm(reduce, 0)
 

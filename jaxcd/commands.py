@@ -58,14 +58,17 @@ def _check_folder(out: Path, command: str, force: bool) -> None:
 
 
 def _search(options: Namespace) -> _Output:
-    shared = _some(options, "model method max_latents min_children top criterion bootstrap")
+    from jaxcd.searches import check_width
+
+    knowledge, table = inputs.knowledge(options), inputs.table(options)
+    check_width(table.shape[1])
     return _reported(
         jaxcd.search(
-            inputs.covariance(options),
-            knowledge=inputs.knowledge(options),
+            inputs.covariance(options, table),
+            knowledge=knowledge,
             progress=not options.quiet,
-            **shared,
-            **_some(options, "restarts steps time_limit seed"),
+            **_some(options, "model method max_latents min_children top criterion"),
+            **_some(options, "bootstrap restarts steps time_limit seed"),
         )
     )
 
@@ -85,7 +88,7 @@ def _sample(options: Namespace) -> _Output:
 def _fit(options: Namespace) -> _Output:
     graph = inputs.graph(options.graph, options.encoding)
     needed = None if graph.uses_every_column else graph.measured
-    return _reported(jaxcd.fit(inputs.covariance(options, needed), graph))
+    return _reported(jaxcd.fit(inputs.covariance(options, inputs.table(options, needed)), graph))
 
 
 def _some(options: Namespace, names: str) -> dict[str, Any]:
@@ -111,7 +114,7 @@ def _score(options: Namespace) -> _Output:
         graphs = [inputs.graph(label, options.encoding) for label in labels]
         every = any(graph.uses_every_column for graph in graphs)
         needed = None if every else [name for graph in graphs for name in graph.measured]
-    covariance = inputs.covariance(options, needed)
+    covariance = inputs.covariance(options, inputs.table(options, needed))
     if covariance.note:
         print(covariance.note, file=sys.stderr)
     table = jaxcd.score(covariance, graphs, progress=not options.quiet).to_frame()

@@ -52,11 +52,12 @@ class Solution(NamedTuple):
         weak = self.adjacency[size:, :size].any(0) & (slight | (gain < price))
         return tuple(self.names[:size][weak])
 
-    def cross_loadings(self) -> pd.DataFrame:
+    def cross_loadings(self, at_zero: Sequence[str]) -> pd.DataFrame:
         """The absent loadings that would lower the BIC, the best first.
 
         ``delta_bic`` is log n less Rao's score statistic, which is lavaan's modification index.
-        It estimates the change without a refit, as ``standardised`` does the loading.
+        It estimates the change without a refit, as ``standardised`` does the loading. The
+        variances ``at_zero`` are held there.
         """
         size, count = len(self.data.names), self.data.num_samples
         joint, effects = joint_covariance(self.weights, self.variance)
@@ -69,7 +70,10 @@ class Solution(NamedTuple):
         precision = np.linalg.inv(implied)
         misfit = precision @ (self.data.correlation - implied) @ precision
         slope = count * (left @ misfit * right).sum(1)
-        first, second = (part[:, :size] for part in sensitivities(self.adjacency, joint, effects))
+        free = np.append(np.ones(self.adjacency.sum(), bool), ~self.names.isin(at_zero))
+        first, second = (
+            part[free, :size] for part in sensitivities(self.adjacency, joint, effects)
+        )
         curvature = Information(first, second, implied, count).left_for(left, right)
         table = pd.DataFrame(
             {

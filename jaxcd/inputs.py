@@ -16,18 +16,17 @@ from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
 
 
-def covariance(options: Namespace, needed: Sequence[str] | None = None) -> Covariance:
-    """Summarise the data. ``needed`` are the columns of a model that lists its own."""
+def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
+    """Summarise a ``table``."""
     if options.num_samples is None:
-        frame = table(options, needed)
         return Covariance.from_data(frame, missing=options.missing, ranks=options.ranks)
     if options.ranks:
         raise DataError("--ranks needs rows of observations, not a matrix.")
-    return Covariance(table(options, needed), options.num_samples)
+    return Covariance(frame, options.num_samples)
 
 
 def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFrame:
-    """The chosen columns, or with ``--num-samples`` their matrix."""
+    """The chosen columns, or their matrix. ``needed`` are those of a model that lists its own."""
     is_matrix = options.num_samples is not None
     if options.example:
         frame = datasets.load(options.example)

@@ -175,5 +175,12 @@ class Knowledge:
                 raise DataError(f"{listing(shared)} are both together and apart.")
 
 
+def as_knowledge(knowledge: Knowledge | None) -> Knowledge:
+    """An option's value, checked."""
+    if not isinstance(knowledge, Knowledge | None):
+        raise DataError(f"knowledge is a {type(knowledge).__name__}; give a jaxcd.Knowledge.")
+    return knowledge or Knowledge()
+
+
 def _name_set(names: Iterable[Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(as_names(names)))

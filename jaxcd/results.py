@@ -85,7 +85,10 @@ class FitResult(Result):
     @cached_property
     def cross_loadings(self) -> pd.DataFrame:
         """The absent loadings that would lower the BIC, by their modification indices."""
-        return self.solution.cross_loadings()
+        table, edges = self.solution.cross_loadings(self.zero_variances), self.parameters
+        # A latent that is known only up to a rotation has no loading to speak of.
+        vague = edges["cause"][(edges["kind"] == "loading") & edges["standardised_error"].isna()]
+        return table[~table["latent"].isin(vague)].reset_index(drop=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with ``None`` for a figure that is undefined."""

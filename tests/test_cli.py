@@ -113,3 +113,9 @@ def test_real_files(run, shared):
     assert "'school'" in text and "--columns" in text
     burt = shared / "data" / "harman_burt_cor_n172.csv"
     assert "not positive definite" in run("search", burt, "--num-samples", 172, status=2)
+
+
+def test_too_many_columns_are_refused_before_their_gaps_are_filled(run, tmp_path, generator):
+    table = pd.DataFrame(generator.normal(size=(20, 300))).add_prefix("v")
+    table.mask(table > 2).to_csv(tmp_path / "wide.csv", index=False)
+    assert "a search takes 200 at most" in run("search", tmp_path / "wide.csv", status=2)

@@ -81,7 +81,7 @@ def advance(
     )
 
     def work(low: int) -> tuple:
-        some = jax.tree.map(lambda part: part[low : low + length], (keys, states))
+        some = driver.take((keys, states), slice(low, low + length))
         arguments = (*some, target.levels, target.prior, target.rules)
         return driver.call(sweeps, (width, target.ranked), *arguments)
 

@@ -16,7 +16,7 @@ from jaxcd.bayes.runs import Plan, Run
 from jaxcd.covariance import Covariance
 from jaxcd.engine import driver, hosts
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
-from jaxcd.knowledge import Knowledge
+from jaxcd.knowledge import Knowledge, as_knowledge
 from jaxcd_kernels.bayes.sampler import Prior
 
 MAX_VARIABLES = 200
@@ -67,7 +67,7 @@ def sample(
         if value is not None:
             check_count(name, value, least)
     deadline = time.monotonic() + check_seconds(time_limit)
-    frame, knowledge = _table(data), knowledge or Knowledge()
+    frame, knowledge = _table(data), as_knowledge(knowledge)
     target = _target(frame, likelihood == "rank", prior or Prior(), knowledge)
     names, (size, count) = tuple(frame.columns), target.levels.shape
     if (

@@ -84,7 +84,7 @@ def parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Res
 
 def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Do the jobs on this process's cores or devices, and yield the results in order."""
-    if getattr(_worker, "busy", False) or (len(jobs) <= 1 and hosts.size() == 1):
+    if getattr(_worker, "busy", False):
         yield from map(work, jobs)
         return
 
@@ -93,9 +93,12 @@ def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[R
         with jax.default_device(device):
             return work(job)
 
-    pool = ThreadPoolExecutor(_local_workers())
-    # The workers fill the cores. BLAS's own threads would spin beside them, at a third the speed.
+    # On small matrices BLAS's own threads only spin, and cut the workers' speed to a third.
     with _blas().limit(limits=1, user_api="blas"):
+        if len(jobs) <= 1 and hosts.size() == 1:
+            yield from map(work, jobs)
+            return
+        pool = ThreadPoolExecutor(_local_workers())
         try:
             yield from pool.map(placed, jobs, cycle(devices()))
         finally:
@@ -125,7 +128,7 @@ def in_chunks(run: Callable[[Any, int], Any], rows: Any, length: int) -> Any:
     def piece(low: int) -> Any:
         real = min(length, count - low)
         result = run(jax.tree.map(lambda part: _pad(part[low : low + real], length), rows), real)
-        return jax.tree.map(lambda part: part[:real], result)
+        return take(result, slice(real))
 
     return concatenate(map(piece, range(0, max(count, 1), length)))
 
@@ -133,6 +136,11 @@ def in_chunks(run: Callable[[Any, int], Any], rows: Any, length: int) -> Any:
 def concatenate(pieces: Iterable[Result]) -> Result:
     """Join pytrees of arrays along their first axis."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+def take(rows: Result, index: Any) -> Result:
+    """Index each array of a pytree along its first axis."""
+    return jax.tree.map(lambda part: part[index], rows)
 
 
 def progress_bar(shown: bool, unit: str, total: int | None = None) -> tqdm:

@@ -24,7 +24,7 @@ FIGURES = {
     "normal_quantiles": "Normal Q-Q plots of the data.",
 }
 TABLES = {
-    "parameters": "Parameters",
+    "parameters": "Parameters (one without a standard error is not identified, or is held at zero)",
     "cross_loadings": "Cross-loadings that would lower the BIC",
     "stable_groups": "Stability of the groups",
     "stable_edges": "Stability of the edges",

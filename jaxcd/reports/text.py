@@ -49,8 +49,8 @@ def _search_text(result: SearchResult) -> str:
         _covers(fit) if result.by_covers else _factors(fit),
         _links(fit, result.by_covers),
         _quality(fit),
-        _cross_loadings(fit, result.by_covers),
-        _stability(result.stability) if result.stability else (),
+        _cross_loadings(fit),
+        _stability(result.stability, result.graph.latents) if result.stability else (),
         _alternatives(result),
     )
 
@@ -166,9 +166,8 @@ def _verdict(fit: FitResult) -> str:
     return "The fit is poor: the model does not account for the correlations. Read it with care."
 
 
-def _cross_loadings(fit: FitResult, by_covers: bool) -> Iterator[str]:
+def _cross_loadings(fit: FitResult) -> Iterator[str]:
     table = fit.cross_loadings
-    table = table[table["latent"].isin(outline(fit.graph, by_covers).separate)]
     if len(table):
         yield "Cross-loadings that would lower the BIC most (estimated without a refit)"
     yield from aligned(
@@ -177,10 +176,9 @@ def _cross_loadings(fit: FitResult, by_covers: bool) -> Iterator[str]:
     )
 
 
-def _stability(found: Stability) -> Iterator[str]:
+def _stability(found: Stability, latents: tuple[str, ...]) -> Iterator[str]:
     yield f"Stability: the share of {found.num_resamples} resamples that give the same"
     groups = [(f"items of {row.latent}", f"{row.share:4.0%}") for row in found.groups.itertuples()]
-    latents = set(found.groups["latent"])
     edges = [
         (f"{row.first} with {row.second}", f"{row.share:4.0%}" + _ABSENT * (not row.in_answer))
         for row in found.edges.itertuples()

@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from jaxcd.covariance import Data, as_covariance
+from jaxcd.columns import as_frame
+from jaxcd.covariance import Covariance, Data, as_covariance
 from jaxcd.engine import driver, hosts
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
-from jaxcd.knowledge import Knowledge
+from jaxcd.knowledge import Knowledge, as_knowledge
 from jaxcd.results import SearchResult
 from jaxcd.searches import models
 from jaxcd.searches.monitor import Monitor
@@ -80,17 +81,13 @@ def search(
     if method != "continuous" and (optimiser, restarts, steps) != (None,) * 3:
         raise DataError("optimiser, restarts and steps belong to method='continuous'.")
     seconds = check_seconds(time_limit)
+    check_width(len(data.names) if isinstance(data, Covariance) else as_frame(data).shape[1])
 
     with driver.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
         problem = Problem(as_covariance(data, ranks=ranks))
-        if problem.num_measured > MAX_VARIABLES:
-            raise DataError(
-                f"There are {problem.num_measured} columns, and a search takes {MAX_VARIABLES} at "
-                "most."
-            )
         most = models.most_latents(problem, model, max_latents, min_children)
-        rules = models.Rules(most, min_children, top, criterion, knowledge or Knowledge())
+        rules = models.Rules(most, min_children, top, criterion, as_knowledge(knowledge))
         plan = models.Plan(model, method, seed, seconds < math.inf, (optimiser, restarts, steps))
         hosts.check_same(problem.fingerprint(), rules, plan[:4], restarts, steps, bootstrap)
         result = models.run(problem, monitor, rules, plan)
@@ -101,3 +98,11 @@ def search(
             found = stability.assess(problem, result, monitor, rules, plan, bootstrap)
             result = replace(result, stability=found)
     return result
+
+
+def check_width(num_columns: int) -> None:
+    """Raise if there are too many columns, before any time is spent on their missing cells."""
+    if num_columns > MAX_VARIABLES:
+        raise DataError(
+            f"There are {num_columns} columns, and a search takes {MAX_VARIABLES} at most."
+        )

@@ -114,7 +114,7 @@ class Contest:
         """The winner's fit and the runners-up, from fits in the user's order of columns."""
         graphs = [self.graph(one, self.original) for one in parents]
         winner, *others = order[: self.top + 1]
-        optimum = restarts.Optima(*(part[[winner]] for part in optima))
+        optimum = driver.take(optima, [winner])
         fit = fitting.describe(self.original, graphs[winner], layout, parents[[winner]], optimum)
         return fit, tuple(
             Alternative(graphs[i], float(bic[i]), max(float(bic[i] - bic[winner]), 0.0))

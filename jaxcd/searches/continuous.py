@@ -21,6 +21,8 @@ from jaxcd_kernels.relaxation import Relaxation, Schedule
 DEFAULT_STEPS = 1000
 
 _LANES = 16
+# Restarts are judged this many at a time, so that the answer does not depend on the workers.
+_ROUND = 64
 _CLOSER_LOOK = 8
 
 
@@ -32,7 +34,9 @@ def run(
     steps = DEFAULT_STEPS if steps is None else steps
     cost = steps * (1e-5 + 1e-7 * size**2)
     restarts = restarts or _default_restarts(size)
-    lanes = min(driver.batch_size(_LANES), restarts)
+    workers = driver.num_workers()
+    lanes = min(driver.batch_size(_LANES), 1 << ((restarts - 1) // workers).bit_length())
+    length = -(-workers * lanes // _ROUND) * _ROUND
     static = (optimiser or _default_optimiser(), ranking.max_latents, steps)
     schedule = Schedule(steps, min_children=ranking.min_children)
     keys = np.random.SeedSequence(seed).generate_state(2 * restarts).reshape(-1, 2)
@@ -48,15 +52,15 @@ def run(
         )
 
     with monitor.phase():
-        # Rounds are of a fixed length, so that the answer does not depend on the workers.
-        for first in range(0, restarts, 4 * lanes):
+        for first in range(0, restarts, length):
             monitor.stage = f"restart {first + 1} of {restarts}"
-            lows = range(first, min(first + 4 * lanes, restarts), lanes)
+            lows = range(first, min(first + length, restarts), lanes)
             monitor.charge(len(lows) * lanes * cost)
             models, info = driver.concatenate(driver.parallel(work, lows))
-            index, bic = _enter(ranking, models)
-            if bic < best:
-                traces, best = pd.DataFrame({k: v[index] for k, v in info._asdict().items()}), bic
+            for low in range(0, len(models.slack), _ROUND):
+                index, bic = _enter(ranking, driver.take(models, slice(low, low + _ROUND)))
+                if bic < best:
+                    traces, best = pd.DataFrame(driver.take(info, low + index)._asdict()), bic
     return traces
 
 
@@ -106,9 +110,7 @@ def rounded(model: Relaxation, min_children: int, grouping: Grouping | None = No
 def _enter(ranking: Ranking, models: Relaxation) -> tuple[int, float]:
     """Round and fit a batch: the restart that did best, and its BIC."""
     found = [
-        rounded(
-            jax.tree.map(lambda part, i=i: part[i], models), ranking.min_children, ranking.grouping
-        )
+        rounded(driver.take(models, i), ranking.min_children, ranking.grouping)
         for i in range(len(models.slack))
     ]
     origin = np.flatnonzero([len(one.labels) for one in found])

@@ -32,8 +32,7 @@ class Fitted(NamedTuple):
 
     def take(self, index: np.ndarray | slice) -> "Fitted":
         """Some of the fits."""
-        figures = (part[index] for part in (self.value, self.bic, self.discrepancy, self.regular))
-        return Fitted(self.structures.take(index), self.moments.take(index), *figures)
+        return driver.take(self, index)
 
     def padded(self, num_latents: int) -> "Fitted":
         """The same fits with unused latents added or removed at the end."""

@@ -17,7 +17,7 @@ from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.searches import clusterings
 from jaxcd.searches.hierarchical import agglomeration, moves
-from jaxcd.searches.hierarchical.board import Board, Fitted
+from jaxcd.searches.hierarchical.board import Board
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd_kernels.layout import path_model
 
@@ -149,7 +149,7 @@ class _Climber:
         closer = self._board.fit(parents[best], _EFFORT, fitted.position[best])
         for whole, part in zip(fitted, closer, strict=True):
             whole[best] = part
-        self._board.keep(parents[member], Fitted(*(part[member] for part in fitted)))
+        self._board.keep(parents[member], driver.take(fitted, member))
         return fitted.bic
 
     def _allowed(self, graph: Parents) -> bool:
