@@ -32,9 +32,9 @@ def test_covers_and_pure_children():
 def test_skeleton_adds_missing_loadings_and_minimal_removes_a_relay():
     sparse = jaxcd.Graph(set(COVER8.edges) - {("L3", "X4")}, latents=COVER8.latents)
     assert sparse.skeleton() == COVER8
-    relayed = hierarchy(("A B", "C D a b c d"), ("C D", "E F G"), ("E F G", "e f g h i j k l"))
-    assert relayed.minimal().latents == ("A", "B", "E", "F", "G")
-    assert {"E", "F", "G"} < set(relayed.minimal().children("A"))
+    below = ("E F G", "e f g h i j k l")
+    relayed = hierarchy(("A", "B a b c"), ("B", "E F G"), below)
+    assert relayed.minimal() == hierarchy(("A", "E F G a b c"), below)
 
 
 @pytest.mark.parametrize(

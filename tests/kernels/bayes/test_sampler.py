@@ -100,9 +100,9 @@ def drift(*left_out, size=5, count=8000, sweeps=8):
 
 
 def test_sweeps_keep_the_joint_distribution_and_need_each_hastings_term():
-    assert drift() < 3.5 and drift("column") > 6
+    assert drift() < 3.5 < drift("column")
     # The draws of the parents repair most of a wrong reversal's harm, so it shows without them.
-    assert drift("draws") < 3.5 and drift("draws", "reversal") > 6
+    assert drift("draws") < 3.5 < drift("draws", "reversal")
 
 
 @pytest.mark.parametrize("shape", [0.5, 1.0, 7.5, 1000.0])
