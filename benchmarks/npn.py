@@ -1,7 +1,8 @@
 """NPN-DAG-HS's grid, beside PC, GES, LiNGAM and BOSS, raw and on normal scores.
 
-It goes from small to large until ``--minutes`` are spent. A method that sees only ranks gives one
-answer for all four marginals, so it runs once. On raw values the marginals take turns.
+It takes p = 20, then one cell of each larger size, then the rest, until ``--minutes`` are spent.
+A method that sees only ranks gives one answer for all four marginals, so it runs once. On raw
+values the marginals take turns.
 """
 
 import time
@@ -27,6 +28,7 @@ _TOPOLOGIES: dict[str, dict[str, Any]] = {
     "hub": {"topology": "hub"},
     "Barabasi-Albert": {"topology": "barabasi_albert"},
 }
+_TIMED = ("Erdos-Renyi 0.15", 200)
 _PEERS = ("BOSS", "PC", "GES", "LiNGAM")
 
 
@@ -35,11 +37,12 @@ def run(options: Namespace) -> None:
     deadline = time.monotonic() + 60 * options.minutes
     found: list[dict[str, Any]] = []
     late: set[tuple[str, str]] = set()
-    for size, seed in product(_SIZES, options.seeds):
-        for (i, topology), (j, rows) in product(enumerate(_TOPOLOGIES), enumerate(_ROWS)):
-            if time.monotonic() < deadline and not (options.quick and found):
-                marginal = simulate.MARGINALS[(i + j + seed) % 4]
-                found += _records(size, rows, topology, marginal, 4 * seed + j, late)
+    cells = list(product(_SIZES, enumerate(_TOPOLOGIES), enumerate(_ROWS)))
+    cells.sort(key=lambda cell: (cell[0] > _SIZES[0], (cell[1][1], cell[2][1]) != _TIMED))
+    for seed, (size, (i, topology), (j, rows)) in product(options.seeds, cells):
+        if time.monotonic() < deadline and not (options.quick and found):
+            case = size, rows, topology, simulate.MARGINALS[(i + j + seed) % 4], 4 * seed + j
+            found += _records(*case, late, options.sweeps)
     records = pd.DataFrame(found)
     print_table(
         {
@@ -56,7 +59,8 @@ def run(options: Namespace) -> None:
     if options.plots:
         ranked = records[~records["method"].str.endswith("raw")]
         charts.save(options.plots / "npn.svg", ranked[ranked["p"] == 20], "n", "SHD", "topology")
-        charts.save(options.plots / "npn_time.svg", ranked, "p", "seconds", "topology", log=True)
+        timed = ranked[(ranked["topology"] == _TIMED[0]) & (ranked["n"] == _TIMED[1])]
+        charts.save(options.plots / "npn_time.svg", timed, "p", "seconds", "topology", log=True)
 
 
 def on_normal_scores(data: pd.DataFrame) -> pd.DataFrame:
@@ -78,11 +82,17 @@ def errors(truth: Graph, answer: Any) -> dict[str, float]:
 
 
 def _records(
-    size: int, rows: int, topology: str, marginal: str, seed: int, late: set[tuple[str, str]]
+    size: int,
+    rows: int,
+    topology: str,
+    marginal: str,
+    seed: int,
+    late: set[tuple[str, str]],
+    sweeps: int | None,
 ) -> Iterator[dict[str, Any]]:
     truth = simulate.random_dag(size, seed=seed, **_TOPOLOGIES[topology])
     data = simulate.copula_data(truth, rows, marginal=marginal, seed=seed)
-    seconds, posterior = clock(partial(jaxcd.sample, data))
+    seconds, posterior = clock(partial(jaxcd.sample, data, max_sweeps=sweeps))
     ours = errors(truth, posterior.median_graph())
     record: Any = partial(dict, p=size, n=rows, topology=topology, ours=ours["SHD"])
     yield record(method="jaxcd", seconds=seconds, converged=posterior.converged, **ours)
