@@ -49,7 +49,9 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
 
     if is_matrix:
         return frame.loc[keep, keep] if frame.shape[0] == frame.shape[1] else frame
-    frame = tables.without_codes(frame if keep.all() else frame.loc[:, keep], options.missing_codes)
+    frame = tables.without_codes(
+        frame if keep.all() else frame.loc[:, keep], options.missing_codes or ()
+    )
     if labels:
         shown = listing(label or "the first column" for label in labels)
         frame.attrs["note"] = f"Left out as row labels: {shown}."

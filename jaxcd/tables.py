@@ -75,11 +75,8 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
     return labels
 
 
-def without_codes(frame: pd.DataFrame, codes: Sequence[str] | None) -> pd.DataFrame:
-    """Make the declared codes missing. If none are declared, refuse a value that looks like one."""
-    if codes is None:
-        _refuse_codes(frame)
-        return frame
+def without_codes(frame: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
+    """Make the declared codes missing. Unless one is "none", refuse a value that looks like one."""
     values = pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce").dropna().tolist()
 
     def cleaned(column: pd.Series) -> pd.Series:
@@ -89,9 +86,11 @@ def without_codes(frame: pd.DataFrame, codes: Sequence[str] | None) -> pd.DataFr
             coded = words.isin(codes) | pd.to_numeric(words, errors="coerce").isin(values)
         return column.mask(coded) if coded.any() else column
 
-    return (
-        pd.concat([cleaned(column) for _, column in frame.items()], axis=1) if frame.size else frame
-    )
+    if codes and frame.size:
+        frame = pd.concat([cleaned(column) for _, column in frame.items()], axis=1)
+    if "none" not in codes:
+        _refuse_codes(frame)
+    return frame
 
 
 def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
@@ -126,8 +125,8 @@ def _refuse_codes(frame: pd.DataFrame) -> None:
                 if max(rest.min() - code, code - rest.max()) > 2 * spread > 0:
                     raise DataError(
                         f"Column {name!r} holds {code:g}, far from its other values, like a code "
-                        f"for a missing answer. Declare it with --missing-codes {code:g}, or say "
-                        "--missing-codes none if it is a real value."
+                        f"for a missing answer. Declare it with --missing-codes {code:g}, or add "
+                        "'none' to --missing-codes if it is a real value."
                     )
 
 

@@ -36,7 +36,7 @@ def test_spss_labels_stay_numbers_and_its_missing_values_are_missing(tmp_path):
 def test_ordered_categories_and_booleans_survive_parquet(tmp_path):
     level = pd.Categorical(["low", "high", "mid"], ["low", "mid", "high"], ordered=True)
     pd.DataFrame({"a": level, "b": [True, False, True]}).to_parquet(tmp_path / "t.parquet")
-    found = tables.without_codes(tables.read_table(tmp_path / "t.parquet"), None)
+    found = tables.without_codes(tables.read_table(tmp_path / "t.parquet"), [])
     assert numbers(found).tolist() == [[0, 1], [2, 0], [1, 1]]
 
 
@@ -64,6 +64,8 @@ def test_blocks_of_a_long_file_join_up(tmp_path, monkeypatch):
 def test_a_missing_code_must_be_declared(code):
     frame = pd.DataFrame({"a": [1, 5, 3, code, 2], "age": [20, 45, 99, 70, 60]})
     with pytest.raises(DataError, match=f"'a' holds {code}.*--missing-codes {code}"):
-        tables.without_codes(frame, None)
+        tables.without_codes(frame, [])
+    with pytest.raises(DataError, match=f"'a' holds {code}"):
+        tables.without_codes(frame, ["-77"])
     assert np.isnan(numbers(tables.without_codes(frame, [str(code)]))).sum() == 1
     assert numbers(tables.without_codes(frame, ["none"]))[3, 0] == code
