@@ -82,7 +82,7 @@ def sweep(keys, states, levels, left_out):
         return jax.vmap(partial(sampler.step, prior=PRIOR, rules=rules))(keys, states, levels)[0]
 
 
-def drift(*left_out, size=5, count=8000, sweeps=8):
+def drift(*left_out, size=5, count=20_000, sweeps=8):
     """Geweke's test: sweeps from exact joint draws must leave every statistic's mean alone."""
     first = from_prior(np.random.default_rng(0), count, size, 12)
     # Float64 cannot hold a Gram matrix whose columns agree to more digits than this.
@@ -102,7 +102,7 @@ def drift(*left_out, size=5, count=8000, sweeps=8):
 def test_sweeps_keep_the_joint_distribution_and_need_each_hastings_term():
     assert drift() < 3.5 < drift("column")
     # The draws of the parents repair most of a wrong reversal's harm, so it shows without them.
-    assert drift("draws") < 3.5 < drift("draws", "reversal")
+    assert drift("draws") < 3.5 < drift("draws", "reversal", sweeps=3)
 
 
 @pytest.mark.parametrize("shape", [0.5, 1.0, 7.5, 1000.0])
