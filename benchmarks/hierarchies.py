@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
-from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts
+from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts, search_columns
 
 Row = dict[str, object]
 
@@ -66,10 +66,7 @@ def cold(options: Namespace) -> Iterator[Row]:
         seconds, memory, proven, lag, f1 = runs.T
         yield {
             "graph": case,
-            "median": duration(np.median(seconds)),
-            "worst": duration(seconds.max()),
-            "peak": f"{memory.max():.2f} GB",
-            "proven": f"{proven.sum():.0f} of {len(runs)}",
+            **search_columns(seconds, memory, proven),
             "BIC less the truth's": ", ".join(f"{value:.1f}" for value in lag),
             "F1": ", ".join(f"{value:.2f}" for value in f1),
         }

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from multiprocessing import get_context
+from statistics import median
 from typing import Any, NamedTuple
 
 
@@ -28,6 +29,16 @@ class Timing(NamedTuple):
             "warm": duration(self.warm),
             "peak": f"{self.gigabytes:.2f} GB",
         }
+
+
+def search_columns(seconds: Any, memory: Any, proven: Any) -> dict[str, str]:
+    """The cells that sum up several cold searches, from an array of each figure."""
+    return {
+        "median": duration(median(seconds)),
+        "worst": duration(max(seconds)),
+        "peak": f"{max(memory):.2f} GB",
+        "proven": f"{sum(proven):.0f} of {len(proven)}",
+    }
 
 
 def machine() -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.measure import clock, duration, gigabytes, isolated, print_table
+from benchmarks.measure import clock, gigabytes, isolated, print_table, search_columns
 
 _CASES = [
     (11, 3, "exact"),
@@ -36,10 +36,7 @@ def _rows(options: Namespace) -> Iterator[dict[str, object]]:
         seconds, memory, proven, matched, overall, latent = runs.T
         yield {
             "search": name,
-            "median": duration(np.median(seconds)),
-            "worst": duration(seconds.max()),
-            "peak": f"{memory.max():.2f} GB",
-            "proven": f"{proven.sum():.0f} of {len(runs)}",
+            **search_columns(seconds, memory, proven),
             "BIC no worse than the truth's": f"{matched.sum():.0f} of {len(runs)}",
             "F1": f"{overall.mean():.3f}",
             "F1, latent edges": f"{latent.mean():.3f}",

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from jaxcd.equivalence import CPDAG
 from jaxcd.graph import Graph
 
@@ -26,6 +28,11 @@ class Outline(NamedTuple):
     links: tuple[Link, ...]
     #: The latents whose own weights are identified, and not just their cover's.
     separate: frozenset[str]
+
+    def values(self, table: pd.DataFrame) -> dict[tuple[str, str], float]:
+        """A table's entry for each link whose two ends are identified by themselves."""
+        vague = self.factors.keys() - self.separate
+        return {(a, b): table.at[a, b] for a, _, b in self.links if not vague & {a, b}}
 
 
 def identified(graph: Graph, by_covers: bool) -> CPDAG:

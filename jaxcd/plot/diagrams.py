@@ -110,15 +110,11 @@ def _content(result: Any) -> tuple[Graph, Outline, dict[tuple[str, str], float]]
     if isinstance(result, Posterior):
         signed = result.adjacency_probability * np.sign(result.mean_weight)
         shape = outline(result.median_graph())
-        return result.median_graph(), shape, {k[::2]: signed.at[k[::2]] for k in shape.links}
+        return result.median_graph(), shape, shape.values(signed)
     searched = isinstance(result, SearchResult)
     fit = result.fit if searched else result
-    shape, correlation = (
-        outline(fit.graph, searched and result.by_covers),
-        fit.solution.correlation(),
-    )
-    known = {*shape.separate, *fit.covariance.names}
-    values = {k[::2]: correlation.at[k[::2]] for k in shape.links if known.issuperset(k[::2])}
+    shape = outline(fit.graph, searched and result.by_covers)
+    values = shape.values(fit.solution.correlation())
     for row in fit.parameters.dropna(subset="standardised_error").itertuples():
         if row.kind == "loading":
             values[row.cause, row.effect] = row.standardised

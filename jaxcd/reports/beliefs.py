@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from jaxcd.bayes.convergence import MOST_R_HAT
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.outline import outline
-from jaxcd.reports.lines import aligned, joined, listed, wrapped
+from jaxcd.reports.lines import aligned, joined, legend, listed, wrapped
 
 _POSSIBLE = 0.25
 _MOST_POSSIBLE = 15
@@ -45,8 +45,7 @@ def _median(posterior: Posterior) -> Iterator[str]:
         (link, f"{chance.at[link[::2]]:.2f}  {weight.at[link[::2]]:+.2f}")
         for link in sorted(links, key=lambda link: -chance.at[link[::2]])
     )
-    if any(link.mark == "--" for link in links):
-        yield "  (-- is a direct link whose direction these data cannot tell)"
+    yield from legend(links)
 
 
 def _possible(posterior: Posterior) -> Iterator[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from textwrap import fill
 
+from jaxcd.outline import Link
+
 _WIDTH = 88
 
 
@@ -27,6 +29,12 @@ def aligned(rows: Iterable[tuple[object, str]]) -> Iterator[str]:
     pairs = [(str(first), second) for first, second in rows]
     width = max((len(first) for first, _ in pairs), default=0)
     return (f"  {first:<{width}}  {second}".rstrip() for first, second in pairs)
+
+
+def legend(links: Iterable[Link]) -> Iterator[str]:
+    """What an undirected link means, if there is one."""
+    if any(link.mark == "--" for link in links):
+        yield "  (-- is a direct link whose direction these data cannot tell)"
 
 
 def joined(*sections: Iterable[str]) -> str:

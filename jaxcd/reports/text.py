@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from jaxcd.outline import changes, group_name, outline
-from jaxcd.reports.lines import aligned, joined, listed, wrapped
+from jaxcd.reports.lines import aligned, joined, legend, listed, wrapped
 from jaxcd.results import FitResult, Result, SearchResult, Stability
 
 _MODELS = {
@@ -111,21 +111,17 @@ def _covers(fit: FitResult) -> Iterator[str]:
 
 
 def _links(fit: FitResult, by_covers: bool = False) -> Iterator[str]:
-    factors, links, separate = outline(fit.graph, by_covers)
+    shape = outline(fit.graph, by_covers)
+    factors, links = shape.factors, shape.links
     if not links and len(factors) > 1 and not by_covers:
         yield "The factors are independent of each other."
     if links:
         among_factors = all(link.first in factors for link in links)
         yield f"Links {'among the factors' if among_factors else 'among the variables'}"
-        correlation, known = fit.solution.correlation(), {*separate, *fit.covariance.names}
-        yield from aligned(
-            (link, f"correlation {correlation.at[link[::2]]:5.2f}")
-            if known.issuperset(link[::2])
-            else (link, "")
-            for link in links
-        )
-        if any(link.mark == "--" for link in links):
-            yield "  (-- is a direct link whose direction these data cannot tell)"
+        known = shape.values(fit.solution.correlation())
+        notes = {ends: f"correlation {value:5.2f}" for ends, value in known.items()}
+        yield from aligned((link, notes.get((link.first, link.second), "")) for link in links)
+        yield from legend(links)
     if fit.independent:
         yield from listed("Independent of everything else: ", fit.independent)
     if fit.weak_items:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxcd.engine import driver
 from jaxcd.engine.routes import resized
 from jaxcd.searches.enumeration import class_keys
 from jaxcd_kernels.layout import Layout, acts_on_noise
@@ -22,7 +23,7 @@ class Structures(NamedTuple):
 
     def take(self, index: np.ndarray | slice) -> "Structures":
         """Some of the structures."""
-        return Structures(self.labels[index], self.dags[index])
+        return driver.take(self, index)
 
     def padded(self, num_latents: int) -> "Structures":
         """The same structures with unused latents added or removed at the end."""
@@ -60,7 +61,7 @@ class Moments(NamedTuple):
 
     def take(self, index: np.ndarray | slice) -> "Moments":
         """Some of the rows."""
-        return Moments(*(part[index] for part in self))
+        return driver.take(self, index)
 
     def padded(self, num_latents: int) -> "Moments":
         """The same parameters with independent latents added or removed at the end."""
