@@ -21,7 +21,7 @@ _SUITES = {
     "studies": "the leukemia and Sachs analyses; needs --data",
     "scale": "one core against two, a million rows, and 100 bootstrap searches",
     "launches": "what each hot loop asks of a GPU, counted from its traced program",
-    "interfaces": "one fit and one batch through the kernels and the Python calls",
+    "interfaces": "each feature through the kernels, Python and the command line, at three sizes",
     "commands": "the command line, cold and with its compilation cache",
     "gpu": "the accelerator against the CPU; needs no peer, and about 10 minutes",
 }
@@ -34,7 +34,7 @@ def main() -> None:
         epilog="\n".join(f"{name:12}{purpose}" for name, purpose in _SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("suites", nargs="*", help="default: scoring, interfaces and commands")
+    parser.add_argument("suites", nargs="*", help="default: scoring and commands")
     parser.add_argument("--seed", type=int, default=0, help="draws other data and candidates")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
     parser.add_argument("--only", default="", help="just the rows whose name holds this text")
@@ -48,7 +48,7 @@ def main() -> None:
     if unknown := set(options.suites) - set(_SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(_SUITES)}")
     print(machine())
-    for name in options.suites or ["scoring", "interfaces", "commands"]:
+    for name in options.suites or ["scoring", "commands"]:
         print(f"\n## {name}: {_SUITES[name]}\n", flush=True)
         import_module(f"benchmarks.{name}").run(options)
 

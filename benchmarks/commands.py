@@ -10,14 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import jaxcd
-from benchmarks.measure import Timing, clock, gigabytes, isolated, print_table
+from benchmarks.measure import Timing, cold_and_warm, gigabytes, isolated, print_table
 
 
 def run(options: Namespace) -> None:
     """Print the table."""
     with TemporaryDirectory() as folder:
         rows = (
-            (name, isolated(_time, arguments))
+            (name, isolated(timed, arguments))
             for name, arguments in _cases(Path(folder), options)
             if options.only in name
         )
@@ -62,12 +62,10 @@ def _cases(folder: Path, options: Namespace) -> Iterator[tuple[str, list[str]]]:
         yield "exhaustive search, political democracy", ["search", str(path), *exhaustive]
 
 
-def _time(arguments: list[str]) -> Timing:
+def timed(arguments: list[str]) -> Timing:
     """Cold is with an empty compilation cache, and warm is the next run."""
     command = [sys.executable, "-m", "jaxcd", *arguments, "--json", "--quiet"]
     with TemporaryDirectory() as cache:
         environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
-        (cold, output), (warm, _) = (
-            clock(lambda: subprocess.check_output(command, env=environment)) for _ in range(2)
-        )
-    return Timing(cold, warm, gigabytes(children=True), json.loads(output))
+        timing = cold_and_warm(lambda: subprocess.check_output(command, env=environment), 1)
+    return timing._replace(gigabytes=gigabytes(children=True), result=json.loads(timing.result))

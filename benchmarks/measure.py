@@ -13,6 +13,8 @@ from multiprocessing import get_context
 from statistics import median
 from typing import Any, NamedTuple
 
+_LONG = 30
+
 
 class Timing(NamedTuple):
     """A first call with its compilation, the median of later calls, and the peak memory."""
@@ -57,9 +59,9 @@ def clock(action: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def cold_and_warm(action: Callable[[], Any], repeats: int = 3) -> Timing:
-    """Time an action in this process."""
+    """Time an action in this process. A long one runs once, since compiling is little of it."""
     cold, result = clock(action)
-    warm = sorted(clock(action)[0] for _ in range(repeats)) or [cold]
+    warm = sorted(clock(action)[0] for _ in range(repeats * (cold < _LONG))) or [cold]
     return Timing(cold, warm[len(warm) // 2], gigabytes(), result)
 
 

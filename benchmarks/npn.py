@@ -5,6 +5,8 @@ A method that sees only ranks gives one answer for all four marginals, so it run
 values the marginals take turns.
 """
 
+import json
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -42,7 +44,9 @@ def run(options: Namespace) -> None:
     for seed, (size, (i, topology), (j, rows)) in product(options.seeds, cells):
         if time.monotonic() < deadline and not (options.quick and found):
             case = size, rows, topology, simulate.MARGINALS[(i + j + seed) % 4], 4 * seed + j
-            found += _records(*case, late, options.sweeps)
+            for record in _records(*case, late, options.sweeps):
+                print(json.dumps(record, default=float), file=sys.stderr, flush=True)
+                found.append(record)
     records = pd.DataFrame(found)
     print_table(
         {

@@ -20,7 +20,7 @@ def run(options: Namespace) -> None:
 
 def cores(options: Namespace) -> Iterator[Row]:
     """graphs scored a second, on Linux"""
-    for kind, count in (("one_factor", 40_000), ("general", 4000), ("observed", 400_000)):
+    for kind, count in (("one_factor", 40_000), ("general", 4000), ("observed", 1_000_000)):
         count //= 100 if options.quick else 1
         one, two = (count / isolated(_score, kind, count, n, options.seed).warm for n in (1, 2))
         yield {

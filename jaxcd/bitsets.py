@@ -68,6 +68,34 @@ def without(parents: Sequence[int], gone: int) -> Parents:
     return tuple(kept)
 
 
+def adopted(parents: Parents, nodes: int, home: int) -> Parents:
+    """The graph in which these nodes have ``home`` for their parents."""
+    graph = list(parents)
+    for node in members(nodes):
+        graph[node] = home
+    return tuple(graph)
+
+
+def turned(parents: Parents, causes: int, effects: int) -> Parents:
+    """The graph with the edges from one set of nodes to another reversed."""
+    parents = adopted(parents, effects, union(parents, effects) & ~causes)
+    return adopted(parents, causes, union(parents, causes) | effects)
+
+
+def equivalent(parents: Parents, units: Sequence[int], generator: np.random.Generator) -> Parents:
+    """A random DAG of the same class, by reversing covered edges (Chickering, 1995).
+
+    Only edges between ``units`` turn: sets of nodes that share their parents and children.
+    """
+    for _ in range(4 * len(units)):
+        above = {unit: union(parents, unit) for unit in units}
+        covering = {causes | unit: unit for unit, causes in above.items()}
+        covered = [(covering[causes], unit) for unit, causes in above.items() if causes in covering]
+        if covered and generator.random() < 0.9:
+            parents = turned(parents, *covered[generator.integers(len(covered))])
+    return parents
+
+
 def subsets(bits: int) -> Iterator[int]:
     """Every subset, the whole first and the empty one last."""
     part = bits

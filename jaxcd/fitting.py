@@ -13,6 +13,7 @@ from jaxcd.indices import fit_indices
 from jaxcd.results import FitResult
 from jaxcd_kernels.batch import BOUNDARY
 from jaxcd_kernels.layout import Layout, path_model
+from jaxcd_kernels.regression import regress
 
 #: Standard errors need a matrix with a row and a column for each parameter.
 MAX_PARAMETERS = 6000
@@ -68,14 +69,13 @@ def describe(
 
 
 def _fit_observed(problem: Problem, graph: Graph, adjacency: np.ndarray) -> FitResult:
-    # One graph is regressed in less time than a kernel takes to compile.
     correlation, measured = problem.correlation, problem.num_measured
     weights, variance = np.zeros(adjacency.shape), np.ones(len(adjacency))
-    for node in range(measured):
-        parents = np.flatnonzero(adjacency[:, node])
-        cross = correlation[parents, node]
-        weights[parents, node] = np.linalg.solve(correlation[np.ix_(parents, parents)], cross)
-        variance[node] -= cross @ weights[parents, node]
+    # A node at a time, since one with many parents would pad all the others.
+    for node, parents in enumerate(adjacency[:measured, :measured].T):
+        width = max(1, int(parents.sum()))
+        slopes, residual = regress(correlation, correlation[[node]], parents[None], width)
+        weights[:measured, node], variance[node] = slopes[0], residual[0]
     discrepancy = max(np.log(variance).sum() + measured - problem.least_deviance, 0.0)
     dimension = int(adjacency.sum()) + measured
     return _result(problem, graph, adjacency, weights, variance, discrepancy, dimension, True)

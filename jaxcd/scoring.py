@@ -83,7 +83,7 @@ def score(
     problem = Problem(covariance)
     with driver.progress_bar(progress, "graphs", total) as bar:
         parts = [routes.evaluate(problem, block, bar.update) for block in blocks]
-    fits = driver.concatenate([routes.failed(0), *parts])
+    fits = parts[0] if len(parts) == 1 else driver.concatenate([routes.failed(0), *parts])
     return Scores(
         bic=problem.bic(fits.discrepancy, fits.dimension),
         log_likelihood=problem.log_likelihood(fits.discrepancy),
@@ -102,7 +102,8 @@ def _array_blocks(array: np.ndarray, num_measured: int) -> Iterator[np.ndarray]:
             f"The array of graphs has shape {array.shape}; give [batch, nodes, nodes], with the "
             f"{num_measured} columns of the data as the first nodes."
         )
-    length = _block_length(array.shape[1])
+    # Booleans are read where they lie, so their blocks take no memory.
+    length = _block_length(array.shape[1]) * (16 if array.dtype == bool else 1)
     for low in range(0, len(array), length):
         block = array[low : low + length]
         if block.dtype != bool and not np.isin(block, (0, 1)).all():

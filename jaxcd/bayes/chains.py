@@ -18,7 +18,9 @@ from jaxcd_kernels.bayes import ranks, sampler
 #: The sweeps between two returns to the host.
 CHUNK = 50
 
-_RESTARTS = 4
+# A chain can take thousands of sweeps to leave a poor optimum, so its climb restarts this often:
+# the fewest, the most, and between them a number of pairs of variables to spend.
+_RESTARTS, _RESTART_PAIRS = (4, 24), 60_000
 # The climbs run on the host, where many would keep a GPU waiting. Further chains share them.
 _MOST_CLIMBS = 8
 # A node with a small global scale can take many negligible parents for a while.
@@ -47,7 +49,8 @@ def start(target: Target, chains: int, seed: int) -> sampler.State:
     def climb(number: int) -> families.Ordered:
         generator = np.random.default_rng([seed, number])
         order = generator.permutation(size).tolist()
-        return min(families.search(scores, generator, _RESTARTS, order))
+        restarts = int(np.clip(_RESTART_PAIRS // size**2, *_RESTARTS))
+        return min(families.search(scores, generator, restarts, order))
 
     optima = list(map(climb, range(min(chains, _MOST_CLIMBS))))
 
@@ -80,13 +83,16 @@ def advance(
         [np.random.SeedSequence([seed, chain, chunk]).generate_state(2) for chain in range(chains)]
     )
 
-    def work(low: int) -> tuple:
-        some = driver.take((keys, states), slice(low, low + length))
-        arguments = (*some, target.levels, target.prior, target.rules)
-        return driver.call(sweeps, (width, target.ranked), *arguments)
+    def work(piece: slice) -> tuple:
+        some, shared = (
+            driver.take((keys, states), piece),
+            (target.levels, target.prior, target.rules),
+        )
+        return driver.map_rows(sweeps, (width, target.ranked), some, length, *shared)
 
     while True:
-        moved, (*trace, most) = driver.concatenate(driver.parallel(work, range(0, chains, length)))
+        jobs = driver.split(chains, length, length)
+        moved, (*trace, most) = driver.concatenate(driver.parallel(work, jobs))
         if most.max() < width or width == size - 1:
             return moved, draws.from_sweeps(*(part.swapaxes(0, 1) for part in trace)), width
         width = slots_for(width, size)
@@ -95,13 +101,12 @@ def advance(
 def sweeps(
     width: int,
     ranked: bool,
-    keys: Array,
-    states: sampler.State,
+    chains: tuple[Array, sampler.State],
     levels: Array,
     prior: sampler.Prior,
     rules: sampler.EdgeRules,
 ) -> tuple[sampler.State, tuple[Array, ...]]:
-    """The compiled program: a chunk of sweeps for a batch of chains."""
+    """The compiled program: a chunk of sweeps for a batch of keys and states."""
 
     def sweep(key: Array, state: sampler.State, index: Array) -> tuple[sampler.State, tuple]:
         state, info = sampler.step(
@@ -121,4 +126,4 @@ def sweeps(
         return jax.lax.scan(partial(sweep, key), chain[1], jnp.arange(CHUNK))
 
     # A lone chain keeps its branches, which vmap would turn into selections.
-    return (jax.vmap(run) if len(keys) > 1 else partial(jax.lax.map, run))((keys, states))
+    return (jax.vmap(run) if len(chains[0]) > 1 else partial(jax.lax.map, run))(chains)

@@ -10,6 +10,9 @@ from jaxcd.engine import driver
 from jaxcd_kernels.jacobian import dimension
 from jaxcd_kernels.layout import Layout
 
+# Few enough to stay in the processor's cache.
+_TRANSPOSED_AT_ONCE = 256
+
 
 def dimensions(
     layout: Layout, parents: Bool[np.ndarray, "batch nodes core"]
@@ -22,26 +25,25 @@ def dimensions(
     A pair of variables alone under an isolated latent has one parameter too many.
     """
     measured = layout.num_measured
-    num_edges = parents.sum((1, 2))
-    result = num_edges + measured
+    edges = lanes_last(parents)
+    num_edges = edges.sum((0, 1), dtype=np.int32)
+    result = (num_edges + measured).astype(int)
     unproven = np.ones(len(parents), bool)
     if layout.num_leaves:
-        loadings, core = parents[:, :measured], parents[:, measured:]
-        children = loadings.sum(1)
-        pure = children
+        loadings, core = edges[:measured], edges[measured:]
+        pure = children = loadings.sum(0, dtype=np.int16)
         if not layout.single_parent:
-            pure = (loadings & (loadings.sum(2, keepdims=True) == 1)).sum(1)
-        linked = core.any(1) | core.any(2)
+            single = loadings.sum(1, dtype=np.int8, keepdims=True) == 1
+            pure = (loadings & single).sum(0, dtype=np.int16)
+        linked = core.any(0) | core.any(1)
         lone_pair = (children == 2) & (pure == 2) & ~linked
-        result -= lone_pair.sum(1)
-        unproven = ~((pure + linked >= 3) | lone_pair | ((children == 0) & ~linked)).all(1)
+        result -= lone_pair.sum(0)
+        unproven = ~((pure + linked >= 3) | lone_pair | ((children == 0) & ~linked)).all(0)
     if unproven.any():
         max_edges = -(-int(num_edges[unproven].max()) // 24) * 24
         length = driver.batch_size(int(np.clip(2**16 // (max_edges + measured) ** 2, 1, 64)))
-        result[unproven] = driver.in_chunks(
-            lambda chunk, _: driver.call(_ranks, (measured, max_edges), chunk),
-            as_adjacency(parents[unproven]),
-            length,
+        result[unproven] = driver.map_rows(
+            _ranks, (measured, max_edges), as_adjacency(parents[unproven]), length
         )
     return result
 
@@ -52,6 +54,15 @@ def as_adjacency(
     """Adjacency matrices from each node's parents among the last nodes."""
     _, nodes, core = parents.shape
     return np.pad(parents.transpose(0, 2, 1), ((0, 0), (nodes - core, 0), (0, 0)))
+
+
+def lanes_last(graphs: Bool[np.ndarray, "batch i j"]) -> Bool[np.ndarray, "i j batch"]:
+    """A copy with the batch last. NumPy reduces that ten times faster than short rows."""
+    result = np.empty((*graphs.shape[1:], len(graphs)), bool)
+    for low in range(0, len(graphs), _TRANSPOSED_AT_ONCE):
+        some = slice(low, low + _TRANSPOSED_AT_ONCE)
+        result[:, :, some] = graphs[some].transpose(1, 2, 0)
+    return result
 
 
 def _ranks(num_measured: int, max_edges: int, adjacency: Array) -> Array:

@@ -6,8 +6,11 @@ jobs they do, and exchange the results.
 
 import math
 import pickle
+import threading
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -18,11 +21,27 @@ from jaxcd.errors import DataError
 
 _LEAST_BYTES = 4096
 _exchanges = count()
+_thread = threading.local()
+
+
+@contextmanager
+def within_job() -> Iterator[None]:
+    """Mark this thread as doing a job of its own, whose parts are not shared out again."""
+    _thread.within_job = True
+    try:
+        yield
+    finally:
+        _thread.within_job = False
+
+
+def is_within_job() -> bool:
+    """Whether this thread is so marked."""
+    return getattr(_thread, "within_job", False)
 
 
 def size() -> int:
     """The processes that share the work. A ``jax.default_device`` keeps it in this one."""
-    return jax.process_count() if jax.default_device.value is None else 1
+    return jax.process_count() if jax.default_device.value is None and not is_within_job() else 1
 
 
 def rank() -> int:
@@ -61,7 +80,10 @@ def check_same(*inputs: object) -> None:
     """Raise unless every process was given these inputs."""
     if size() == 1:
         return
-    parts = (x.tobytes() if isinstance(x, np.ndarray) else repr(x).encode() for x in inputs)
+    parts = (
+        np.ascontiguousarray(x).data if isinstance(x, np.ndarray) else repr(x).encode()
+        for x in inputs
+    )
     if len(set(exchange(tuple(map(zlib.crc32, parts)), "inputs"))) > 1:
         raise DataError(
             "The processes were given different data, graphs or options. Give each the same, or "

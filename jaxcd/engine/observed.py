@@ -1,6 +1,9 @@
 """Batches of graphs without latents."""
 
-import jax
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -9,84 +12,73 @@ from jaxcd.engine.problem import Problem
 from jaxcd_kernels import regression
 
 _MOST_TABULATED = 22
-_CHUNK_CELLS = 2**20
+_BLOCK_CELLS = 2**19
+_BLOCKS = 16
 _SMALL_BATCH = 64
 
 
-def wants_table(problem: Problem, num_graphs: int) -> bool:
-    """Whether tabulating every subset costs less than regressing this many graphs."""
+def table_for(problem: Problem, num_graphs: int) -> Float[Array, " subsets"] | None:
+    """The table of every subset, if it costs less than regressing this many graphs."""
     size = problem.num_measured
-    return size <= _MOST_TABULATED and 8 * size * num_graphs > max(2**size, 2**16)
+    wanted = size <= _MOST_TABULATED and 8 * size * num_graphs > max(2**size, 2**16)
+    return driver.place(problem.subset_table) if wanted else None
 
 
-def survey(
-    adjacency: Bool[np.ndarray, "batch nodes nodes"],
-) -> tuple[Bool[np.ndarray, " batch"], Int[np.ndarray, "batch nodes"]]:
-    """Whether each graph is acyclic, and the number of parents of each node."""
-    return driver.in_chunks(
-        lambda chunk, _: driver.call(regression.survey, (), chunk), adjacency, _length(adjacency)
-    )
+def job_length(num_nodes: int) -> int:
+    """The most graphs that one device scores at a time."""
+    return _BLOCKS * _lanes(num_nodes)
 
 
-def tabulated(
-    problem: Problem, adjacency: Bool[np.ndarray, "batch measured measured"]
-) -> Float[np.ndarray, " batch"]:
-    """The least deviance of each DAG, by look-up."""
-    table = driver.place(problem.subset_table)
-    return driver.in_chunks(
-        lambda chunk, _: driver.call(regression.deviance_from_table, (), table, chunk),
-        adjacency,
-        _length(adjacency),
-    )
+def are_acyclic(adjacency: Bool[np.ndarray, "batch nodes nodes"]) -> Bool[np.ndarray, " batch"]:
+    """Whether each graph is a DAG."""
+    return _over_graphs(regression.survey, adjacency)[0]
 
 
-def regressed(
+def deviances(
     problem: Problem,
     adjacency: Bool[np.ndarray, "batch measured measured"],
-    num_parents: Int[np.ndarray, "batch measured"],
-) -> Float[np.ndarray, " batch"]:
-    """The least deviance of each DAG, by regressions grouped by their number of parents."""
-    size = problem.num_measured
-    members = adjacency.transpose(0, 2, 1).reshape(-1, size)
-    counts = num_parents.ravel()
-    log_variance = np.zeros(len(members))
-    # A small batch takes one width for all, and so compiles once.
-    low, width = 0, 2 if len(adjacency) > _SMALL_BATCH else max(8, 2 ** _bits(counts.max()))
-    while low < counts.max():
+    table: Float[Array, " subsets"] | None,
+) -> tuple[Float[np.ndarray, " batch"], Int[np.ndarray, " batch"]]:
+    """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
+    if table is not None:
+        return _over_graphs(regression.from_table, adjacency, table)
+    acyclic, parents = _over_graphs(regression.survey, adjacency)
+    count, size, words = parents.shape
+    parents = parents.reshape(-1, words)
+    counts = sum(np.bitwise_count(word).astype(np.int16) for word in parents.T)
+    log_variance, most = np.zeros(len(parents)), int(np.max(counts))
+    # Families go in groups of like size. A small batch takes one width, and so compiles once.
+    low, width = 0, 2 if count > _SMALL_BATCH else max(8, 1 << (most - 1).bit_length())
+    while low < most:
         if (group := np.flatnonzero((counts > low) & (counts <= width))).size:
-            family = np.full((len(group), min(width, size) + 1), -1, np.int32)
-            family[:, 0] = group % size
-            filled = np.arange(family.shape[1] - 1) < counts[group, None]
-            family[:, 1:][filled] = np.flatnonzero(members[group]) % size
-            log_variance[group] = family_log_variance(problem, family)
+            families = (group.astype(np.int32) % size, parents.take(group, axis=0))
+            log_variance[group] = _regressed(problem, families, min(width, size))
         low, width = width, 2 * width
-    return log_variance.reshape(-1, size).sum(1) + size
+    deviance = log_variance.reshape(count, size).sum(1) + size
+    return np.where(acyclic, deviance, np.inf), np.reshape(counts, (count, size)).sum(1)
 
 
-def family_log_variance(
-    problem: Problem, family: Int[np.ndarray, "batch size"]
-) -> Float[np.ndarray, " batch"]:
-    """The log residual variance of each row's first variable on the rest; -1 is padding."""
-    lanes = driver.batch_size(int(np.clip(2**14 // family.shape[1] ** 2, 1, 256)))
-    blocks = 1 if len(family) <= 4 * lanes else 32
-    return driver.in_chunks(
-        lambda chunk, _: driver.call(
-            _log_variances, (), problem.correlation, chunk.reshape(blocks, lanes, -1)
-        ),
-        family,
-        blocks * lanes,
+def _regressed(problem: Problem, families: tuple[np.ndarray, np.ndarray], width: int) -> np.ndarray:
+    lanes = driver.batch_size(int(np.clip(2**14 // width**2, 1, 512)))
+    length = lanes * (1 if len(families[0]) <= 4 * lanes else 2 * _BLOCKS)
+    static = (_log_variances(width), lanes)
+    return driver.map_rows(driver.by_blocks, static, families, length, problem.correlation)
+
+
+@cache
+def _log_variances(width: int) -> Callable[[tuple[Array, Array], Array], Array]:
+    return lambda rows, correlation: regression.log_variances(
+        correlation, rows[0], rows[1].T, width
     )
 
 
-def _log_variances(correlation: Array, blocks: Array) -> Array:
-    variance = jax.lax.map(lambda block: regression.regress(correlation, block.T)[1], blocks)
-    return jax.numpy.log(variance).ravel()
+def _lanes(num_nodes: int) -> int:
+    return driver.batch_size(int(np.clip(_BLOCK_CELLS // num_nodes**2, 1, 4096)))
 
 
-def _bits(count: int) -> int:
-    return int(count - 1).bit_length()
-
-
-def _length(adjacency: np.ndarray) -> int:
-    full = driver.batch_size(int(np.clip(_CHUNK_CELLS // adjacency.shape[1] ** 2, 1, 4096)))
-    return full if len(adjacency) > _SMALL_BATCH else min(full, _SMALL_BATCH)
+def _over_graphs(kernel: Callable[..., Any], adjacency: np.ndarray, *shared: Array) -> Any:
+    lanes = _lanes(adjacency.shape[1])
+    if len(adjacency) <= _SMALL_BATCH:
+        lanes = min(lanes, _SMALL_BATCH)
+    length = lanes * (1 if len(adjacency) <= 4 * lanes else _BLOCKS)
+    return driver.map_rows(driver.by_blocks, (kernel, lanes), adjacency, length, *shared)

@@ -1,4 +1,4 @@
-"""The best of several local fits, with more starts where they disagree."""
+"""How hard to look for each graph's optimum, and the shapes in which to do it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,11 +8,11 @@ from jaxtyping import Bool, Float
 
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
-from jaxcd_kernels.batch import BOUNDARY, Fits, Tasks, fit_batch
+from jaxcd_kernels.batch import BOUNDARY, lanes_for
 from jaxcd_kernels.layout import Layout
+from jaxcd_kernels.restarts import Graphs, Policy, best_fits
 from jaxcd_kernels.starts import NUM_STARTS
 
-_FIRST_STEPS = 200
 # A GPU gets a second, narrower program for small batches, which would be mostly padding.
 _SMALL_SHARE = 16
 _FINEST = 1e-13
@@ -24,9 +24,8 @@ _NEARLY_EXACT = 1e-4
 class Effort(NamedTuple):
     """How hard to look for the best optimum.
 
-    Every graph gets ``first_starts``, and ``per_dissent`` more for each start that ended
-    above the best, up to ``most_starts``. A run stops when it expects to gain less than
-    ``precision`` in twice the log-likelihood. The best run may take ``final_steps`` more.
+    A run stops when it expects to gain less than ``precision`` in twice the log-likelihood. The
+    other fields are those of the kernel's ``Policy``.
     """
 
     first_starts: int
@@ -79,15 +78,14 @@ def optimise(
 
 
 def job_length(layout: Layout) -> int:
-    """The most graphs that one worker fits at a time."""
+    """The most graphs that one device fits at a time."""
     return _shape(layout)[1]
 
 
 def _shape(layout: Layout) -> tuple[int, int]:
-    """The lanes, whose state should stay in a core's cache, and the tasks of one call."""
-    footprint = layout.size + layout.num_nodes * layout.num_core
-    lanes = 64 if footprint <= 160 else 32 if footprint <= 640 else 16 if footprint <= 4096 else 4
-    rounds = int(np.clip(2**19 // (footprint * lanes), 4, 64))
+    """The lanes and the graphs of one call."""
+    lanes = lanes_for(layout)
+    rounds = int(np.clip(2**19 // (layout.footprint * lanes), 4, 64))
     if driver.on_cpu():
         return lanes, lanes * rounds
     return driver.batch_size(lanes * 8), driver.batch_size(lanes * 8) * max(1, rounds // 8)
@@ -96,73 +94,22 @@ def _shape(layout: Layout) -> tuple[int, int]:
 def _optimise(
     problem: Problem, layout: Layout, parents: np.ndarray, effort: Effort, guess: np.ndarray | None
 ) -> Optima:
-    count = len(parents)
-    tolerance = max(effort.precision / max(problem.num_samples, 200), _FINEST)
-    same = 2 * _SAME_OPTIMUM / problem.num_samples
-    deviance, slack = np.full(count, np.inf), np.full(count, np.inf)
-    converged, position = np.zeros(count, bool), np.zeros((count, layout.size))
-
-    def attempt(graph: np.ndarray, start: np.ndarray, goal: float, steps: int) -> np.ndarray:
-        """Run tasks, keep each graph's best, and return every task's deviance."""
-        fits = _run(problem, layout, parents[graph], start, position[graph], goal, steps)
-        # Among runs that tie, the one that converged is the better witness.
-        merit = fits.deviance - 10 * tolerance * fits.converged
-        order = np.lexsort((merit, graph))
-        best = order[np.diff(graph[order], prepend=-1) != 0]
-        standing = deviance - 10 * tolerance * converged
-        best = best[(merit[best] < standing[graph[best]]) | (start[best] < 0)]
-        for kept, new in zip((deviance, slack, converged, position), fits, strict=True):
-            kept[graph[best]] = new[best]
-        return np.asarray(fits.deviance)
-
-    if guess is not None:
-        position[:] = guess
-        attempt(np.arange(count), np.full(count, -1), tolerance, _FIRST_STEPS)
-    outcomes = np.full((count, effort.most_starts), -np.inf)
-    made, wanted = np.zeros(count, int), np.full(count, effort.first_starts)
-    numbers = np.arange(effort.most_starts)
-    while (wanted > made).any():
-        graph, start = np.nonzero((numbers >= made[:, None]) & (numbers < wanted[:, None]))
-        outcomes[graph, start] = attempt(graph, start, tolerance, _FIRST_STEPS)
-        dissent = (outcomes > deviance[:, None] + same).sum(1)
-        made = np.maximum(made, wanted)
-        wanted = np.minimum(effort.first_starts + effort.per_dissent * dissent, effort.most_starts)
-
-    unfinished = np.flatnonzero(~converged & np.isfinite(deviance))
-    if unfinished.size and effort.final_steps:
-        attempt(unfinished, np.full(len(unfinished), -1), tolerance, effort.final_steps)
-    # score_dim must tell an exact fit from a near one.
-    close = np.flatnonzero(deviance - problem.least_deviance < _NEARLY_EXACT)
-    if close.size and effort.final_steps and tolerance > _FINEST:
-        settled = converged.copy()
-        attempt(close, np.full(len(close), -1), _FINEST, effort.final_steps)
-        converged |= settled
-    discrepancy = np.maximum(deviance - problem.least_deviance, 0)
-    return Optima(discrepancy, converged, slack < BOUNDARY, position)
-
-
-def _run(
-    problem: Problem,
-    layout: Layout,
-    parents: np.ndarray,
-    start: np.ndarray,
-    position: np.ndarray,
-    tolerance: float,
-    max_steps: int,
-) -> Fits:
-    lanes, length = _shape(layout)
-    if not driver.on_cpu() and len(start) <= lanes // _SMALL_SHARE:
+    count, (lanes, length) = len(parents), _shape(layout)
+    if not driver.on_cpu() and count * (effort.first_starts + 1) <= lanes // _SMALL_SHARE:
         lanes = length = lanes // _SMALL_SHARE
-    return driver.in_chunks(
-        lambda chunk, count: driver.call(
-            fit_batch,
-            (layout, lanes),
-            problem.correlation,
-            Tasks(*chunk),
-            count,
-            tolerance,
-            max_steps,
-        ),
-        (parents, start.astype(np.int32), position),
-        length,
+    tolerance = max(effort.precision / max(problem.num_samples, 200), _FINEST)
+    policy = Policy(
+        *effort[:3],
+        same=2 * _SAME_OPTIMUM / problem.num_samples,
+        tolerance=tolerance,
+        final_steps=effort.final_steps,
+        # score_dim must tell an exact fit from a near one.
+        polish_below=problem.least_deviance + _NEARLY_EXACT if tolerance > _FINEST else -np.inf,
+        finest=_FINEST,
     )
+    position = np.zeros((count, layout.size)) if guess is None else guess
+    graphs = Graphs(parents, position, np.full(count, guess is not None), np.ones(count, bool))  # type: ignore[arg-type]
+    shape = (layout, lanes, length)
+    fits = driver.map_rows(best_fits, shape, graphs, length, problem.correlation, policy)
+    discrepancy = np.maximum(fits.deviance - problem.least_deviance, 0)
+    return Optima(discrepancy, fits.converged, fits.slack < BOUNDARY, fits.position)

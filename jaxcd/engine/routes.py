@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxcd.engine import driver, hosts, observed, restarts
-from jaxcd.engine.dimensions import dimensions
+from jaxcd.engine.dimensions import dimensions, lanes_last
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
 from jaxcd_kernels.layout import Layout
@@ -20,7 +20,7 @@ MAX_DENSE_NODES = 200
 _LATENT_COUNTS = np.array([3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, MAX_LATENTS])
 # A group below this size is fitted, padded, in less time than its own program compiles.
 _WORTH_COMPILING = 1000
-_OBSERVED_CELLS = 2**23
+_SORTED_CELLS = 2**21
 _OBSERVED, _ONE_FACTOR, _FACTOR, _DENSE = range(4)
 
 
@@ -48,31 +48,29 @@ def evaluate(
     """Fit every graph, on all workers."""
     hosts.check_same(problem.fingerprint(), adjacency)
     jobs = []
-    use_table = False
+    table = None
     for layout, members in groups(problem.num_measured, adjacency):
         if layout.num_latents:
             pieces = driver.split(len(members), restarts.job_length(layout), 64)
         else:
-            most = driver.batch_size(max(1, _OBSERVED_CELLS // layout.num_nodes**2))
-            pieces = driver.split(len(members), most, 4096)
-            # Built here, so that the workers do not each build it.
-            use_table = (
-                observed.wants_table(problem, len(members)) and problem.subset_table.size > 0
-            )
-        jobs += [(layout, members[piece]) for piece in pieces]
+            pieces = driver.split(len(members), observed.job_length(layout.num_nodes), 4096)
+            table = observed.table_for(problem, len(members))
+        # A slice, where it serves, spares a copy of the graphs.
+        alone = len(members) == len(adjacency)
+        jobs += [(layout, piece if alone else members[piece]) for piece in pieces]
 
-    def work(job: tuple[Layout, np.ndarray]) -> Evaluated:
+    def work(job: tuple[Layout, np.ndarray | slice]) -> Evaluated:
         layout, members = job
         block = resized(adjacency[members], layout.num_nodes)
         if layout.num_latents:
             return _with_latents(problem, layout, block)
-        return _without_latents(problem, block, use_table)
+        return _without_latents(problem, block, table)
 
     result = failed(len(adjacency))
-    for (_, members), part in zip(jobs, driver.parallel(work, jobs), strict=True):
+    for (_, rows), part in zip(jobs, driver.parallel(work, jobs), strict=True):
         for whole, piece in zip(result, part, strict=True):
-            whole[members] = piece
-        on_progress(len(members))
+            whole[rows] = piece
+        on_progress(len(part.dimension))
     return result
 
 
@@ -83,16 +81,9 @@ def groups(
     if adjacency.shape[1] == num_measured:
         yield Layout(num_measured, 0), np.arange(len(adjacency))
         return
-    used = adjacency[:, num_measured:].any(2) | adjacency[:, :, num_measured:].any(1)
-    num_latents = (used * np.arange(1, used.shape[1] + 1)).max(1)
-    route = np.select(
-        [
-            num_latents == 0,
-            adjacency[:, :num_measured].any((1, 2)),
-            adjacency[:, num_measured:, :num_measured].sum(1).max(1) > 1,
-        ],
-        [_OBSERVED, _DENSE, _FACTOR],
-        _ONE_FACTOR,
+    pieces = driver.split(len(adjacency), max(1, _SORTED_CELLS // adjacency[0].size), 4096)
+    route, num_latents = driver.concatenate(
+        driver.in_threads(lambda piece: _routes(num_measured, adjacency[piece]), pieces)
     )
     _check_size(num_latents.max(), (num_measured + num_latents)[route == _DENSE].max(initial=0))
     padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
@@ -104,7 +95,7 @@ def groups(
         waiting |= route == kind
         if kind == _ONE_FACTOR and waiting.sum() < _WORTH_COMPILING and (route == _FACTOR).any():
             continue
-        sizes = np.unique(padded[waiting])
+        sizes = np.flatnonzero(np.bincount(padded[waiting]))
         for size in sizes:
             members = np.flatnonzero(waiting & (padded <= size))
             if len(members) >= _WORTH_COMPILING or size == sizes[-1]:
@@ -136,6 +127,16 @@ def as_parents(layout: Layout, adjacency: np.ndarray) -> Bool[np.ndarray, "batch
     return adjacency[:, layout.num_leaves :].transpose(0, 2, 1)
 
 
+def _routes(num_measured: int, adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each graph's route, and the position of its last latent that has an edge."""
+    edges = lanes_last(adjacency)
+    used = edges[num_measured:].any(1) | edges[:, num_measured:].any(0)
+    num_latents = (used * np.arange(1, len(used) + 1, dtype=np.int32)[:, None]).max(0)
+    crossed = edges[num_measured:, :num_measured].sum(0, dtype=np.int16).max(0) > 1
+    kinds = [num_latents == 0, edges[:num_measured].any((0, 1)), crossed]
+    return np.select(kinds, [_OBSERVED, _DENSE, _FACTOR], _ONE_FACTOR), num_latents
+
+
 def _check_size(num_latents: int, num_dense_nodes: int) -> None:
     if num_latents > MAX_LATENTS:
         raise DataError(
@@ -149,23 +150,20 @@ def _check_size(num_latents: int, num_dense_nodes: int) -> None:
         )
 
 
-def _without_latents(problem: Problem, adjacency: np.ndarray, use_table: bool) -> Evaluated:
-    acyclic, num_parents = observed.survey(adjacency)
-    if use_table:
-        deviance = observed.tabulated(problem, adjacency)
-    else:
-        deviance = observed.regressed(problem, adjacency, num_parents * acyclic[:, None])
+def _without_latents(problem: Problem, adjacency: np.ndarray, table: Array | None) -> Evaluated:
+    deviance, num_edges = observed.deviances(problem, adjacency, table)
+    acyclic = deviance != np.inf
     return Evaluated(
-        np.where(acyclic, np.maximum(deviance - problem.least_deviance, 0), np.inf),
-        np.where(acyclic, num_parents.sum(1) + problem.num_measured, -1),
+        np.maximum(deviance - problem.least_deviance, 0),
+        np.where(acyclic, num_edges + problem.num_measured, -1),
         acyclic,
         np.zeros_like(acyclic),
     )
 
 
 def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
-    acyclic, _ = observed.survey(adjacency[:, layout.num_leaves :, layout.num_leaves :])
-    parents = as_parents(layout, adjacency[acyclic])
+    acyclic = observed.are_acyclic(adjacency[:, layout.num_leaves :, layout.num_leaves :])
+    parents = as_parents(layout, adjacency if acyclic.all() else adjacency[acyclic])
     effort = restarts.AMPLE if layout.single_parent else restarts.STANDARD
     optima = restarts.optimise(problem, layout, parents, effort)
     result = failed(len(adjacency))

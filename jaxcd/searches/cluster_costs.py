@@ -3,7 +3,6 @@
 A cluster is bounded within a *state*: itself and the variables that come after it.
 """
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -68,19 +67,12 @@ def of_members(
         blocks = np.tile(np.eye(width), (len(index), 2, 1, 1))
         blocks[:, 0, :size, :size] = correlation.ravel()[cells]
         blocks[:, 1, :size, :size] = precision.ravel()[cells]
-        return driver.in_chunks(
-            lambda chunk, _: driver.call(
-                _on_device, (), chunk.reshape(32, lanes, *chunk.shape[1:])
-            ),
-            blocks,
-            32 * lanes,
-        )
+        return driver.map_rows(driver.by_blocks, (_bounds, lanes), blocks, 32 * lanes)
 
     pieces = driver.split(len(owner), driver.batch_size(_BOUNDS_AT_ONCE * 16 // width**2), 2048)
     linked, apart = driver.concatenate(driver.parallel(evaluate, pieces))
     return ranking.problem.num_samples * linked, ranking.problem.num_samples * apart
 
 
-def _on_device(blocks: Array) -> tuple[Array, Array]:
-    linked, apart = jax.lax.map(lambda block: cluster_bounds(*block.transpose(1, 2, 3, 0)), blocks)
-    return linked.ravel(), apart.ravel()
+def _bounds(blocks: Array) -> tuple[Array, Array]:
+    return cluster_bounds(*blocks.transpose(1, 2, 3, 0))

@@ -34,29 +34,28 @@ def run(
     steps = DEFAULT_STEPS if steps is None else steps
     cost = steps * (1e-5 + 1e-7 * size**2)
     restarts = restarts or _default_restarts(size)
-    workers = driver.num_workers()
-    lanes = min(driver.batch_size(_LANES), 1 << ((restarts - 1) // workers).bit_length())
-    length = -(-workers * lanes // _ROUND) * _ROUND
+    shards = driver.num_shards()
+    lanes = min(driver.batch_size(_LANES), 1 << ((restarts - 1) // shards).bit_length())
+    length = -(-shards * lanes // _ROUND) * _ROUND
     static = (optimiser or _default_optimiser(), ranking.max_latents, steps)
     schedule = Schedule(steps, min_children=ranking.min_children)
     keys = np.random.SeedSequence(seed).generate_state(2 * restarts).reshape(-1, 2)
     traces, best = pd.DataFrame(columns=relaxation.Info._fields), np.inf
 
-    def work(low: int) -> tuple[Relaxation, relaxation.Info]:
-        return driver.in_chunks(
-            lambda some, _: driver.call(
-                optimise, static, some, problem.correlation, problem.num_samples, schedule
-            ),
-            keys[low : low + lanes],
-            lanes,
+    def relaxed(some: np.ndarray) -> tuple[Relaxation, relaxation.Info]:
+        shared = (problem.correlation, problem.num_samples, schedule)
+        return driver.concatenate(
+            driver.parallel(
+                lambda piece: driver.map_rows(optimise, static, some[piece], lanes, *shared),
+                driver.split(len(some), lanes, lanes),
+            )
         )
 
     with monitor.phase():
         for first in range(0, restarts, length):
             monitor.stage = f"restart {first + 1} of {restarts}"
-            lows = range(first, min(first + length, restarts), lanes)
-            monitor.charge(len(lows) * lanes * cost)
-            models, info = driver.concatenate(driver.parallel(work, lows))
+            monitor.charge(min(length, restarts - first) * cost)
+            models, info = relaxed(keys[first : first + length])
             for low in range(0, len(models.slack), _ROUND):
                 index, bic = _enter(ranking, driver.take(models, slice(low, low + _ROUND)))
                 if bic < best:

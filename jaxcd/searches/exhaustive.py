@@ -43,7 +43,7 @@ def run(ranking: Ranking) -> None:
     """Fit the whole class into ``ranking``."""
     shape = (ranking.problem.num_measured, ranking.max_latents, ranking.min_children)
     left = checked_size(*shape)
-    length = 2 * driver.num_workers() * restarts.job_length(ranking.layout(ranking.max_latents))
+    length = 2 * driver.num_shards() * restarts.job_length(ranking.layout(ranking.max_latents))
     for block in blocks(*shape, length):
         ranking.monitor.stage = f"{left:,} candidates to go"
         left -= len(block.labels)

@@ -8,7 +8,7 @@ from jaxcd.engine.routes import MAX_LATENTS
 from jaxcd.errors import DataError, listing
 from jaxcd.graph import Graph
 from jaxcd.results import SearchResult
-from jaxcd.searches import enumeration, exact, exhaustive, greedy, observed, partitions
+from jaxcd.searches import enumeration, exact, exhaustive, greedy, observed, partitions, subsets
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.hierarchical import exact as hierarchical_exact
 from jaxcd.searches.hierarchical import greedy as hierarchical_greedy
@@ -25,7 +25,8 @@ _HIERARCHY_PROOF_WORK = 250.0
 _OBSERVED_WORK_PER_PAIR = 1.2e-3
 # A class this small is fitted whole in less time than the bounds take to compile.
 _SMALL_CLASS = 5000
-# Above this many columns, ``auto`` stays with the greedy hierarchy.
+# Above this many columns, ``auto`` stays with the greedy answer.
+_OBSERVED_AUTO = 24
 _HIERARCHY_AUTO = 11
 _FEWEST_FOR_HIERARCHY = 4
 
@@ -141,8 +142,10 @@ def _hierarchical(board: Board, rules: Rules, plan: Plan) -> dict[str, Any]:
 
 def _observed(dags: observed.Search, size: int, monitor: Monitor, plan: Plan) -> None:
     if plan.method == "exact":
-        observed.check_exact(size)
-    prove = plan.method == "exact" or (plan.method == "auto" and size <= observed.MAX_AUTO)
+        subsets.check_size(size)
+    prove = plan.method == "exact" or (
+        plan.method == "auto" and size <= _OBSERVED_AUTO and subsets.fits_in_memory(size)
+    )
     # Before a proof, a brief search supplies an answer in case time runs out.
     work = _OBSERVED_WORK_PER_PAIR * size**2
     with monitor.phase(0.1 * work if prove else work):

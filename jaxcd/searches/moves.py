@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.bitsets import ancestry, as_matrix, from_matrix, is_acyclic
+from jaxcd.bitsets import ancestry, as_matrix, as_set, equivalent, from_matrix, is_acyclic
 from jaxcd.searches import families
 from jaxcd.searches.ranking import Fitted, Ranking
 
@@ -52,7 +52,8 @@ class Neighbourhood:
         self.labels = current.structures.labels[0]
         self.size = int(self.labels.max()) + 1
         (_, dags), moments = current.padded(self.size)[:2]
-        self.dag = _equivalent(dags[0], generator)
+        units = [1 << latent for latent in range(self.size)]
+        self.dag = as_matrix(equivalent(from_matrix(dags[0]), units, generator))
         self.loadings, self.noise, self.correlation = (part[0] for part in moments)
         self._same = np.arange(self.size)
         self._counts = np.bincount(self.labels)
@@ -174,7 +175,7 @@ class Neighbourhood:
         """A guess at what adding or dropping each parent does to the score."""
         spread = np.sqrt(np.diag(self._expected))
         matrix = (self._expected / np.outer(spread, spread) + 1e-4 * np.eye(self.size)) / (1 + 1e-4)
-        parents = sum(1 << int(parent) for parent in np.flatnonzero(dag[:, node]))
+        parents = as_set(np.flatnonzero(dag[:, node]))
         change = families.Families(matrix, 1, 0).toggles(node, parents)[1]
         change[node] = np.inf
         return change
@@ -227,15 +228,3 @@ def _ranked(values: np.ndarray) -> Iterator[tuple[int, int]]:
     """The cells of the finite entries, the largest first."""
     order = np.argsort(-values, axis=None, kind="stable")[: np.isfinite(values).sum()]
     return (divmod(int(flat), values.shape[1]) for flat in order)
-
-
-def _equivalent(dag: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """A random member of the DAG's class, by reversing covered edges (Chickering, 1995)."""
-    dag = dag.copy()
-    for _ in range(4 * len(dag) * bool(dag.any())):
-        cause, effect = np.nonzero(dag)
-        covered = np.flatnonzero((dag[:, cause] != dag[:, effect]).sum(0) == 1)
-        if covered.size and generator.random() < 0.9:
-            edge = generator.choice(covered)
-            dag[cause[edge], effect[edge]], dag[effect[edge], cause[edge]] = False, True
-    return dag

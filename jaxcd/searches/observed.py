@@ -5,34 +5,17 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd.bitsets import ancestry, as_matrix, members
-from jaxcd.engine import driver
+from jaxcd.bitsets import ancestry, as_matrix
 from jaxcd.engine.problem import Problem
-from jaxcd.errors import DataError
 from jaxcd.fitting import fit
 from jaxcd.graph import Graph
 from jaxcd.results import Alternative, FitResult
-from jaxcd.searches import families
+from jaxcd.searches import families, subsets
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import class_keys, distinct_rows
 from jaxcd.searches.monitor import Monitor
 
-#: Dynamic programming holds a table of 2**(m - 1) scores for each of m variables.
-MAX_EXACT = 25
-#: Above this, ``auto`` stays with the greedy answer.
-MAX_AUTO = 24
-
 _RESTARTS = 200
-
-
-def check_exact(num_measured: int) -> None:
-    """Raise if dynamic programming would not fit in memory."""
-    if num_measured > MAX_EXACT:
-        raise DataError(
-            f"Exact search of {num_measured} observed variables needs "
-            f"{(num_measured + 4) * 2.0 ** (num_measured + 2) / 1e9:.3g} GB, and its limit is "
-            f"{MAX_EXACT} variables. Use method='greedy'."
-        )
 
 
 class Search:
@@ -73,63 +56,10 @@ class Search:
             charged = self._families.work
 
     def exact(self) -> None:
-        """Dynamic programming over subsets (Silander and Myllymaki, 2006)."""
+        """Dynamic programming over subsets."""
         self._monitor.stage = "dynamic programming"
         self._monitor.charge(0)
-        size = self._problem.num_measured
-        counts = np.bitwise_count(np.arange(2**size, dtype=np.uint32))
-        table, everyone = self._problem.subset_table, 2**size - 1
-
-        def local_scores(node: int) -> np.ndarray:
-            """For each set of parents, indexed by its bits with the node's own taken out."""
-            halves = table.reshape(-1, 2, 2**node)
-            scores = self._problem.num_samples * (halves[:, 1] - halves[:, 0]).ravel()
-            scores += self._problem.log_samples * counts[: len(scores)]
-            must, never = self._families.required[node], everyone & ~self._families.allowed[node]
-            for other in members((must | never) & ~(1 << node)):
-                scores.reshape(-1, 2, 2 ** (other - (other > node)))[:, never >> other & 1] = np.inf
-            return scores
-
-        within = []
-        for scores in driver.in_threads(
-            lambda node: _subset_minima(local_scores(node)), range(size)
-        ):
-            self._monitor.charge(0)
-            within.append(scores)
-
-        best = np.zeros(2**size)
-
-        def as_sink(node: int, subsets: np.ndarray) -> np.ndarray:
-            rest = subsets ^ (1 << node)
-            values = best[rest] + within[node][_without(rest, node)]
-            early = self._families.before[node]
-            return np.where(early & ~rest, np.inf, values) if early else values
-
-        def solve(subsets: np.ndarray) -> None:
-            values = np.full(len(subsets), np.inf)
-            for node in range(size):
-                has = np.flatnonzero(subsets & (1 << node))
-                values[has] = np.minimum(values[has], as_sink(node, subsets[has]))
-            best[subsets] = values
-
-        for count in range(1, size + 1):
-            self._monitor.charge(0)
-            layer = np.flatnonzero(counts == count)
-            list(
-                driver.in_threads(solve, [layer[p] for p in driver.split(len(layer), 2**16, 2**14)])
-            )
-
-        parents, left = [0] * size, everyone
-        while left:
-            sink = min(members(left), key=lambda node: as_sink(node, np.array(left)).item())
-            chosen = left = left ^ (1 << sink)
-            # Drop every member without which the least score stays the same.
-            least = within[sink][_without(left, sink)]
-            for other in members(left):
-                if within[sink][_without(chosen ^ (1 << other), sink)] == least:
-                    chosen ^= 1 << other
-            parents[sink] = chosen
-        self._record(tuple(parents), best[-1])
+        self._record(*subsets.best_dag(self._problem, self._families, self._monitor))
         self._monitor.prove(math.inf)
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
@@ -160,18 +90,3 @@ class Search:
     def _graph(self, adjacency: Bool[np.ndarray, "nodes nodes"]) -> Graph:
         edges = Graph.from_adjacency(adjacency, self._problem.covariance.names).edges
         return Graph(edges, measured=self._original.covariance.names)
-
-
-def _subset_minima(scores: np.ndarray) -> np.ndarray:
-    """Replace each entry by the least over the subsets of its index, in place."""
-    for bit in range(len(scores).bit_length() - 1):
-        halves = scores.reshape(-1, 2, 2**bit)
-        # NumPy is slow on very short rows, so those go a column at a time.
-        for part in range(2**bit) if bit < 3 else [slice(None)]:
-            np.minimum(halves[:, 1, part], halves[:, 0, part], out=halves[:, 1, part])
-    return scores
-
-
-def _without(subsets: np.ndarray | int, node: int) -> np.ndarray | int:
-    """Close the gap at a bit that is not set."""
-    return (subsets >> (node + 1) << node) | (subsets & ((1 << node) - 1))

@@ -9,6 +9,7 @@ from jaxcd.engine import driver
 from jaxcd.engine.routes import resized
 from jaxcd.searches.enumeration import class_keys
 from jaxcd_kernels.layout import Layout, acts_on_noise
+from jaxcd_kernels.regression import regress
 
 # A start exactly on a boundary has no gradient that could lead off it.
 _RIDGE = 2e-4
@@ -104,15 +105,8 @@ def to_position(dags: np.ndarray, moments: Moments) -> Float[np.ndarray, "batch 
     correlation = (1 - _RIDGE) * moments.correlation + _RIDGE * eye
     parents = dags.transpose(0, 2, 1)
     width = max(1, int(parents.sum(2).max()))
-    index = np.argsort(~parents, axis=2, kind="stable")[:, :, :width]
-    present = np.take_along_axis(parents, index, 2)
-    block = correlation[np.arange(count)[:, None, None, None], index[..., None], index[:, :, None]]
-    block = np.where(present[..., None] & present[:, :, None], block, np.eye(width))
-    cross = np.take_along_axis(correlation, index, 2) * present
-    slopes = np.linalg.solve(block, cross[..., None])[..., 0]
-    noise = np.sqrt(1 - (slopes * cross).sum(2))
-    weights = np.zeros((count, size, size))
-    np.put_along_axis(weights, index, slopes, 2)
+    weights, variance = regress(correlation, correlation, parents, width)
+    noise = np.sqrt(variance)
 
     # An edge on a parent's noise hands the rest of that parent to the parent's own parents.
     on_value, on_noise = _edge_kinds(dags)

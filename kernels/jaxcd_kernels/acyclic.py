@@ -1,8 +1,8 @@
-"""A cycle check on bit sets."""
+"""Sets of nodes as bits, and a cycle check on them."""
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, UInt32
+from jaxtyping import Array, Bool, Int, UInt32
 
 _WORD = 32
 
@@ -14,6 +14,19 @@ def bit_sets(members: Bool[Array, "nodes *rest"]) -> UInt32[Array, "words *rest"
     return jnp.stack(
         [bits[low : low + _WORD].sum(0, dtype=jnp.uint32) for low in range(0, len(bits), _WORD)]
     )
+
+
+def first_members(sets: UInt32[Array, "words lanes"], count: int) -> Int[Array, "count lanes"]:
+    """The lowest members of each set. Where they run out, the entries are past every node."""
+    offsets = _WORD * jnp.arange(len(sets), dtype=jnp.int32)[:, None]
+
+    def pop(left: Array, _: None) -> tuple[Array, Array]:
+        below = lax.population_count(~left & (left - 1)).astype(jnp.int32)
+        places = jnp.where(left != 0, offsets + below, _WORD * len(sets))
+        first = places.min(0)
+        return jnp.where(places == first[None], left & (left - 1), left), first
+
+    return lax.scan(pop, sets, length=count)[1]
 
 
 def is_acyclic(parents: UInt32[Array, "words nodes *batch"]) -> Bool[Array, "*batch"]:

@@ -49,10 +49,17 @@ class _Loop(NamedTuple):
     fits: Fits
 
 
+def lanes_for(layout: Layout) -> int:
+    """The lanes whose state stays in the cache of one core."""
+    size = layout.footprint
+    return 64 if size <= 160 else 32 if size <= 640 else 16 if size <= 4096 else 4
+
+
 def fit_batch(
     layout: Layout,
     num_lanes: int,
-    correlation: Float[Array, "measured measured"],
+    sample: objectives.Sample,
+    table: starts.Seeds,
     tasks: Tasks,
     num_tasks: Int[Array, ""] | int,
     tolerance: Float[Array, ""] | float,
@@ -63,8 +70,7 @@ def fit_batch(
     The number of rows must be a multiple of ``num_lanes``. A fit that fails has an infinite
     deviance and has not converged.
     """
-    dtype = correlation.dtype
-    sample = objectives.prepare(correlation)
+    dtype = sample.correlation.dtype
     objective = objectives.factor if layout.num_leaves else objectives.dense
 
     def advance(loop: _Loop) -> _Loop:
@@ -95,7 +101,7 @@ def fit_batch(
         fits = jax.tree.map(lambda old, new: old.at[task].set(new, mode="drop"), loop.fits, latest)
         return _Loop(state, task, in_barrier, loop.next_task + taken.sum(dtype=jnp.int32), fits)
 
-    position = _starting_positions(layout, num_lanes, sample, tasks, num_tasks)
+    position = _starting_positions(layout, num_lanes, sample, table, tasks, num_tasks)
     unknown = jnp.full(len(position), jnp.inf, dtype)
     # Cross-loadings make curved valleys, which a longer memory follows in fewer steps.
     memory = 6 if layout.single_parent else 10
@@ -115,10 +121,13 @@ def fit_batch(
 
 
 def _starting_positions(
-    layout: Layout, num_lanes: int, sample: objectives.Sample, tasks: Tasks, num_tasks: Array | int
+    layout: Layout,
+    num_lanes: int,
+    sample: objectives.Sample,
+    table: starts.Seeds,
+    tasks: Tasks,
+    num_tasks: Array | int,
 ) -> Float[Array, "tasks size"]:
-    table = starts.seeds(layout, sample)
-
     def fill(block: Array, position: Array) -> Array:
         offset = block * num_lanes
         parents, start, given = (

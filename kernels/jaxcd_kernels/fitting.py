@@ -1,23 +1,28 @@
 """The maximum-likelihood fit and the BIC of one graph."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxcd_kernels.acyclic import bit_sets, is_acyclic
-from jaxcd_kernels.batch import Tasks, fit_batch
+from jaxcd_kernels.batch import Fits, lanes_for
 from jaxcd_kernels.gaussian import check_shapes, deviance, implied_covariance
 from jaxcd_kernels.jacobian import dimension
 from jaxcd_kernels.layout import Layout, path_model
-from jaxcd_kernels.regression import fit_observed
+from jaxcd_kernels.regression import regress
+from jaxcd_kernels.restarts import Graphs, Policy, best_fits
 from jaxcd_kernels.starts import NUM_STARTS
 
 _MAX_STEPS = 1000
+# Only the best start goes on from this tolerance to the finest.
+_ROUGH = 1e-9
 
 
 class Fit(NamedTuple):
@@ -29,12 +34,14 @@ class Fit(NamedTuple):
     converged: Bool[Array, ""]
 
 
-@partial(jax.jit, static_argnames="num_starts")
+@partial(jax.jit, static_argnames=("num_starts", "leaves", "max_parents"))
 def fit(
     covariance: Float[ArrayLike, "measured measured"],
     adjacency: Bool[ArrayLike, "nodes nodes"],
     *,
     num_starts: int = 16,
+    leaves: bool = False,
+    max_parents: int | None = None,
 ) -> Fit:
     """Fit a linear Gaussian DAG, whose nodes past the covariance's size are latent.
 
@@ -42,6 +49,10 @@ def fit(
     weights and non-negative noise variances: by regression without latents, and otherwise
     as the best of ``num_starts`` local optimisations. A cyclic graph, or a covariance that
     is not positive definite, gets an infinite discrepancy and ``converged=False``.
+
+    Two promises make it several times faster, and a graph that breaks one fails like a cyclic one.
+    ``leaves=True`` says that no measured variable has an effect, as in a factor model.
+    ``max_parents`` limits each node's parents, which helps where there are no latents.
 
     Only the discrepancy carries a gradient. By the envelope theorem it is the partial
     derivative at the optimum, so nothing is unrolled; second derivatives are not exact.
@@ -56,20 +67,26 @@ def fit(
     check_shapes("adjacency", adjacency.shape, len(covariance))
     if not 1 <= num_starts <= NUM_STARTS:
         raise ValueError(f"num_starts is {num_starts}; give a number from 1 to {NUM_STARTS}.")
-    layout = Layout(len(covariance), len(adjacency) - len(covariance))
+    measured = len(covariance)
+    layout = Layout(measured, len(adjacency) - measured, measured * leaves)
 
     spread = jnp.sqrt(jnp.diag(lax.stop_gradient(covariance)))
     correlation = covariance / jnp.outer(spread, spread)
     frozen = lax.stop_gradient(correlation)
-    valid = is_acyclic(bit_sets(adjacency)) & jnp.isfinite(_log_determinant(frozen))
-    # A failure is fitted as a harmless problem, so that it puts no NaN in a batch's gradient.
-    harmless = jnp.eye(layout.num_measured, dtype=frozen.dtype)
-    correlation, frozen = (jnp.where(valid, matrix, harmless) for matrix in (correlation, frozen))
+    definite = jnp.isfinite(_log_determinant(frozen))
+    valid = definite & is_acyclic(bit_sets(adjacency)) & ~adjacency[: layout.num_leaves].any()
+    width = len(adjacency) if max_parents is None else max_parents
+    valid &= adjacency.sum(0).max() <= width
+    # A failure is fitted as a harmless problem, so that it puts no NaN in a batch's gradient. The
+    # matrix must not depend on the graph, or under vmap each graph would get a copy.
+    harmless = jnp.eye(measured, dtype=frozen.dtype)
+    correlation, frozen = (jnp.where(definite, each, harmless) for each in (correlation, frozen))
     adjacency &= valid
     if layout.num_latents:
         weights, variance, converged = _optimise(layout, frozen, adjacency, num_starts)
     else:
-        (weights, variance), converged = fit_observed(frozen, adjacency), valid
+        weights, variance = regress(frozen, frozen, adjacency.T, min(max(width, 1), measured))
+        weights, converged = weights.T, valid
 
     implied = implied_covariance(weights, variance, layout.num_measured)
     discrepancy = deviance(correlation, implied) - _log_determinant(correlation) - len(implied)
@@ -83,13 +100,15 @@ def fit(
     )
 
 
-@partial(jax.jit, static_argnames=("num_starts", "max_edges"))
+@partial(jax.jit, static_argnames=("num_starts", "leaves", "max_parents", "max_edges"))
 def bic(
     covariance: Float[ArrayLike, "measured measured"],
     adjacency: Bool[ArrayLike, "nodes nodes"],
     num_samples: ArrayLike,
     *,
     num_starts: int = 16,
+    leaves: bool = False,
+    max_parents: int | None = None,
     max_edges: int | None = None,
 ) -> Float[Array, ""]:
     """``-2 log L + dimension * log n`` at the fit, for a covariance with divisor n.
@@ -101,7 +120,9 @@ def bic(
     576.8
     """
     covariance = jnp.asarray(covariance)
-    discrepancy = fit(covariance, adjacency, num_starts=num_starts).discrepancy
+    discrepancy = fit(
+        covariance, adjacency, num_starts=num_starts, leaves=leaves, max_parents=max_parents
+    ).discrepancy
     free = dimension(adjacency, len(covariance), max_edges=max_edges)
     valid = jnp.isfinite(discrepancy) & (free >= 0)
     usable = jnp.where(valid, covariance, jnp.eye(len(covariance), dtype=discrepancy.dtype))
@@ -114,17 +135,37 @@ def bic(
 def _optimise(
     layout: Layout, correlation: Array, adjacency: Array, num_starts: int
 ) -> tuple[Array, Array, Array]:
-    tasks = Tasks(
-        jnp.broadcast_to(adjacency.T, (num_starts, *adjacency.shape)),
-        jnp.arange(num_starts, dtype=jnp.int32),
-        jnp.zeros((num_starts, layout.size), correlation.dtype),
-    )
-    tolerance = float(jnp.finfo(correlation.dtype).eps) ** 0.8
-    fits = fit_batch(layout, num_starts, correlation, tasks, num_starts, tolerance, _MAX_STEPS)
-    # Among starts that tie to rounding, prefer one that converged.
-    best = jnp.argmin(jnp.where(fits.converged, fits.deviance - 10 * tolerance, fits.deviance))
-    weights, variance = path_model(layout, adjacency.T[:, :, None], fits.position[best, :, None])
-    return weights[:, :, 0], variance[:, 0], fits.converged[best]
+    parents = adjacency[layout.num_leaves :].T
+    fits = _queued(layout, num_starts)(correlation, parents[None])
+    weights, variance = path_model(layout, parents[:, :, None], fits.position.T)
+    return weights[:, :, 0], variance[:, 0], fits.converged[0]
+
+
+def _queued(layout: Layout, num_starts: int) -> Callable[[Array, Array], Fits]:
+    """``best_fits``, which under ``vmap`` queues all graphs, so that none waits for the slowest."""
+
+    def plain(correlation: Array, parents: Array) -> Fits:
+        finest = float(jnp.finfo(correlation.dtype).eps) ** 0.8
+        tolerance = max(_ROUGH, finest)
+        policy = Policy(num_starts, 0, num_starts, 0, tolerance, _MAX_STEPS, math.inf, finest)
+        present, tasks = jnp.ones(len(parents), bool), len(parents) * num_starts
+        position = jnp.zeros((len(parents), layout.size), correlation.dtype)
+        lanes = min(tasks, lanes_for(layout) * (1 if jax.default_backend() == "cpu" else 128))
+        graphs = Graphs(parents, position, ~present, present)
+        return best_fits(layout, lanes, min(tasks, 32 * lanes), graphs, correlation, policy)
+
+    queued = custom_vmap(plain)
+
+    @queued.def_vmap
+    def _(size: int, batched: list[bool], correlation: Array, parents: Array) -> tuple[Fits, Fits]:
+        if batched[0]:
+            fits = jax.vmap(plain, (0, 0 if batched[1] else None))(correlation, parents)
+        else:
+            fits = queued(correlation, parents.reshape(-1, *parents.shape[2:]))
+            fits = jax.tree.map(lambda part: part.reshape(size, -1, *part.shape[1:]), fits)
+        return fits, jax.tree.map(lambda _: True, fits)
+
+    return queued
 
 
 def _log_determinant(matrix: Array) -> Array:

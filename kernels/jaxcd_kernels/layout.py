@@ -51,6 +51,11 @@ class Layout(NamedTuple):
         """The length of a parameter vector."""
         return self.num_core**2 + self.num_leaves * (1 + self.width)
 
+    @property
+    def footprint(self) -> int:
+        """The numbers that describe one graph: its parameters and its possible edges."""
+        return self.size + self.num_nodes * self.num_core
+
 
 class Structure(NamedTuple):
     """Which entries are free, as 0 or 1. The core's diagonal is its noise."""

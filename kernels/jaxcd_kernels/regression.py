@@ -1,35 +1,63 @@
 """Graphs without latents, where the fit is one regression for each node."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxcd_kernels.acyclic import bit_sets, is_acyclic
-from jaxcd_kernels.lanes import identity, invert
+from jaxcd_kernels.acyclic import bit_sets, first_members, is_acyclic
+from jaxcd_kernels.lanes import identity
+
+# Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
+_UNROLLED = 8
 
 
 def regress(
-    correlation: Float[Array, "measured measured"], family: Int[Array, "size lanes"]
-) -> tuple[Float[Array, "size lanes"], Float[Array, " lanes"]]:
-    """Regress the first variable of each family on the rest: weights and residual variance.
+    correlation: Float[Array | np.ndarray, "*batch nodes nodes"],
+    cross: Float[Array | np.ndarray, "*batch children nodes"],
+    parents: Bool[Array | np.ndarray, "*batch children nodes"],
+    width: int,
+) -> tuple[Any, Any]:
+    """Each child's weights on all nodes, and its residual variance, in NumPy or JAX.
 
-    A negative index is padding. The first weight, of the variable on itself, is zero.
+    ``cross`` holds the children's correlations with the nodes. No child may have more than
+    ``width`` parents, and ``width`` is at least 1.
     """
-    present = family >= 0
-    block = correlation[family[:, None], family[None]]
-    block = jnp.where(present[:, None] & present[None], block, identity(block))
-    first = invert(block)[0][0]
-    return (-first / first[:1]).at[0].set(0), 1 / first[0]
+    xp, size = cross.__array_namespace__(), cross.shape[-1]
+    index = xp.argsort(~parents, axis=-1, stable=True)[..., :width]
+    present, cross = (xp.take_along_axis(part, index, -1) for part in (parents, cross * parents))
+    cells = index[..., None] * size + index[..., None, :]
+    flat = correlation.reshape(*cross.shape[:-2], size**2)
+    block = xp.take_along_axis(flat, cells.reshape(*flat.shape[:-1], -1), -1).reshape(cells.shape)
+    padding = xp.broadcast_to(xp.eye(width, dtype=cross.dtype), cells.shape)
+    block = xp.where(present[..., None] & present[..., None, :], block, padding)
+    slopes = xp.linalg.solve(block, cross[..., None])[..., 0]
+    weights = xp.take_along_axis(slopes, xp.maximum(parents.cumsum(-1) - 1, 0), -1) * parents
+    return weights, 1 - (slopes * cross).sum(-1)
 
 
-def fit_observed(
-    correlation: Float[Array, "measured measured"], adjacency: Bool[Array, "measured measured"]
-) -> tuple[Float[Array, "measured measured"], Float[Array, " measured"]]:
-    """The maximum-likelihood weights and noise variances of one DAG."""
-    nodes = jnp.arange(len(adjacency))
-    family = jnp.concatenate([nodes[None], jnp.where(adjacency, nodes[:, None], -1)])
-    weights, variance = regress(correlation, family)
-    return weights[1:], variance
+def log_variances(
+    correlation: Float[Array, "measured measured"],
+    child: Int[Array, " lanes"],
+    parents: UInt32[Array, "words lanes"],
+    width: int,
+) -> Float[Array, " lanes"]:
+    """The log residual variance of each child on a set of at most ``width`` parents."""
+    family = jnp.concatenate([first_members(parents, width), child[None]])
+    present = family < len(correlation)
+    left = jnp.take(
+        correlation.ravel(), family[:, None] * len(correlation) + family[None], mode="clip"
+    )
+    left = jnp.where(present[:, None] & present[None], left, identity(left))
+    if width > _UNROLLED:
+        keep = ((0, 1), (0, 1), (0, 0))
+        left = lax.fori_loop(0, width, lambda _, rest: jnp.pad(_given_first(rest), keep), left)
+    else:
+        for _ in range(width):
+            left = _given_first(left)
+    return jnp.log(left[0, 0])
 
 
 def subset_log_determinants(
@@ -45,28 +73,37 @@ def subset_log_determinants(
     left = correlation[:, :, None]
     table = xp.zeros(1, correlation.dtype)
     for _ in range(len(correlation)):
-        pivot, column, rest = left[0, 0], left[1:, 0], left[1:, 1:]
-        table = xp.concatenate([table, table + xp.log(pivot)])
-        given = rest - column[:, None] * (column / pivot[None])[None]
-        left = xp.concatenate([rest, given], axis=2)
+        table = xp.concatenate([table, table + xp.log(left[0, 0])])
+        left = xp.concatenate([left[1:, 1:], _given_first(left)], axis=2)
     return table
 
 
 def survey(
     adjacency: Bool[Array, "batch nodes nodes"],
-) -> tuple[Bool[Array, " batch"], Int[Array, "batch nodes"]]:
-    """Whether each graph is acyclic, and the number of parents of each node."""
+) -> tuple[Bool[Array, " batch"], UInt32[Array, "batch nodes words"]]:
+    """Whether each graph is acyclic, and the parents of each node as a bit set."""
     parents = _parent_sets(adjacency)
-    return is_acyclic(parents), jnp.bitwise_count(parents).sum(0, dtype=jnp.int32).T
+    return is_acyclic(parents), parents.T
 
 
-def deviance_from_table(
-    table: Float[Array, " subsets"], adjacency: Bool[Array, "batch measured measured"]
-) -> Float[Array, " batch"]:
-    """The least deviance of each DAG, from the table of ``subset_log_determinants``."""
-    parents = _parent_sets(adjacency)[0]
-    own = jnp.uint32(1) << jnp.arange(len(parents), dtype=jnp.uint32)
-    return (table[parents | own[:, None]] - table[parents]).sum(0) + len(parents)
+def from_table(
+    adjacency: Bool[Array, "batch measured measured"], table: Float[Array, " subsets"]
+) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
+    """Each graph's least deviance, which is infinite for a cycle, and its number of edges.
+
+    The table is that of ``subset_log_determinants``.
+    """
+    sets = _parent_sets(adjacency)
+    parents, own = sets[0], jnp.uint32(1) << jnp.arange(adjacency.shape[1], dtype=jnp.uint32)
+    deviance = (table[parents | own[:, None]] - table[parents]).sum(0) + len(parents)
+    edges = jnp.bitwise_count(parents).sum(0, dtype=jnp.int32)
+    return jnp.where(is_acyclic(sets), deviance, jnp.inf), edges
+
+
+def _given_first(covariance: Any) -> Any:
+    """In each lane, the covariance of the other variables given the first."""
+    column = covariance[1:, 0]
+    return covariance[1:, 1:] - column[:, None] * (column / covariance[:1, 0])[None]
 
 
 def _parent_sets(adjacency: Array) -> Array:

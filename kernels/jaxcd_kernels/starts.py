@@ -141,12 +141,13 @@ def _proxy_correlations(
         return proxies / spread, cross / spread
 
     def sharpen(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        proxies, cross = state
-        sharper = support * cross * precision[:, None, None]
-        proxies, cross = normalise(jnp.where(number[None, None] == 0, sharper, proxies))
-        if twins is None:
-            return proxies, cross
-        return normalise(proxies - matmul(proxies, twins * matmul(transpose(proxies), cross)))
+        proxies, cross = normalise(support * state[1] * precision[:, None, None])
+        if twins is not None:
+            overlap = twins * matmul(transpose(proxies), cross)
+            proxies, cross = normalise(proxies - matmul(proxies, overlap))
+        # Other starts stay as they are to the last bit, whichever lanes lie beside them.
+        own = number[None, None] == 0
+        return jnp.where(own, proxies, state[0]), jnp.where(own, cross, state[1])
 
     first = normalise(support * table.proxies[:, :, number])
     proxies, cross = lax.fori_loop(0, 3 * (number == 0).any(), sharpen, first)

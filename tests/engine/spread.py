@@ -22,7 +22,8 @@ def main(rank=None, port=None, fault=None):
         )
     import jaxcd
     from benchmarks import candidates
-    from jaxcd.engine import driver, restarts
+    from jaxcd.engine import restarts
+    from jaxcd_kernels.batch import Fits
 
     optimise, fitted, used = restarts._optimise, [], set()
 
@@ -30,10 +31,15 @@ def main(rank=None, port=None, fault=None):
         if fault == "dies" and rank == "1":
             os._exit(1)
         fitted.append(len(parents))
-        used.add(driver.devices()[0].id)
         return optimise(problem, layout, parents, *rest)
 
-    restarts._optimise = counted
+    def fetched(tree, fetch=jax.device_get):
+        if isinstance(tree, Fits):
+            shards = tree.deviance.addressable_shards
+            used.update(shard.device.id for shard in shards if np.isfinite(shard.data).any())
+        return fetch(tree)
+
+    restarts._optimise, jax.device_get = counted, fetched
     data = jaxcd.datasets.load("holzinger")
     if fault:
         print(jaxcd.search(data[: -1 if fault == "differs" and rank == "1" else None]))

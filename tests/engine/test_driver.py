@@ -23,7 +23,7 @@ def test_workers_share_one_trace_and_run_in_double_precision():
         return rows + 1e-12
 
     def work(count):
-        return driver.in_chunks(lambda rows, _: driver.call(kernel, (), rows), np.ones(count), 8)
+        return driver.map_rows(kernel, (), np.ones(count), 8)
 
     results = [*driver.parallel(work, [3, 20, 8, 1]), work(5)]
     assert list(map(len, results)) == [3, 20, 8, 1, 5]

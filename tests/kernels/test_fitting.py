@@ -9,8 +9,8 @@ import pytest
 from benchmarks import candidates, reference
 from jaxcd import kernels
 from jaxcd_kernels import regression
-from jaxcd_kernels.batch import Tasks, fit_batch
 from jaxcd_kernels.layout import Layout
+from jaxcd_kernels.restarts import Graphs, Policy, best_fits
 
 # lavaan 0.7-2, three correlated factors on the Holzinger-Swineford data.
 LAVAAN_BIC = 7595.339169
@@ -53,12 +53,32 @@ def test_a_batch_matches_scipy_and_survives_a_cycle(x64, covariance):
         np.testing.assert_allclose(np.diag(reference.implied(weights, variance, 12))[9:], 1, 1e-5)
 
 
+def test_the_promise_of_leaves_changes_no_fit_and_is_checked(x64, covariance, three_factors):
+    graphs = np.stack([three_factors.to_adjacency()] * 2)
+    graphs[1, 0, 1] = True
+    bic = jax.vmap(partial(kernels.bic, covariance, num_samples=301, leaves=True))(graphs)
+    assert bic.tolist() == pytest.approx([LAVAAN_BIC, np.inf], abs=1e-4)
+
+
+def test_a_batch_of_covariances_times_a_batch_of_graphs(x64, covariance):
+    matrices = np.stack([covariance[:4, :4], covariance[4:8, 4:8]])
+    graphs = np.zeros((3, 5, 5), bool)
+    graphs[0, 4, :4] = graphs[1, 4, :3] = graphs[2, 4, 1:4] = True
+    fit = partial(kernels.fit, num_starts=4, leaves=True)
+    found = jax.vmap(jax.vmap(fit, (None, 0)), (0, None))(matrices, graphs).discrepancy
+    expected = [[reference.least_discrepancy(m, graph, 4) for graph in graphs] for m in matrices]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_without_latents_it_is_least_squares(x64, covariance):
     graph = candidates.observed(1, 9, 0, 0.5)[0]
     result = kernels.fit(covariance, graph)
     for node, parents in enumerate(map(np.flatnonzero, graph.T)):
         expected = np.linalg.solve(covariance[np.ix_(parents, parents)], covariance[parents, node])
         np.testing.assert_allclose(np.asarray(result.weights)[parents, node], expected)
+    most = int(graph.sum(0).max())
+    narrow = [kernels.fit(covariance, graph, max_parents=n).discrepancy for n in (most, most - 1)]
+    assert narrow == pytest.approx([result.discrepancy, np.inf])
 
 
 def test_a_failure_does_not_spoil_the_gradient_of_a_batch(covariance):
@@ -74,12 +94,11 @@ def test_a_failure_does_not_spoil_the_gradient_of_a_batch(covariance):
 
 
 def _queue(layout):
-    tasks = Tasks(
-        np.zeros((8, layout.num_nodes, layout.num_core), bool),
-        np.zeros(8, np.int32),
-        np.zeros((8, layout.size), np.float32),
-    )
-    return lambda matrix: fit_batch(layout, 4, matrix, tasks, 8, 1e-6, 100)
+    present = np.ones(8, bool)
+    parents = np.zeros((8, layout.num_nodes, layout.num_core), bool)
+    graphs = Graphs(parents, np.zeros((8, layout.size), np.float32), present, present)
+    policy = Policy(4, 3, 16, 1e-4, 1e-6, 100, 0.0, 1e-7)
+    return partial(jax.jit(partial(best_fits, layout, 4, 8)), graphs, policy=policy)
 
 
 LOWERED = {

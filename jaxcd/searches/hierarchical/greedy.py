@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcd.bitsets import Parents, as_matrix, from_matrix
+from jaxcd.bitsets import Parents, as_matrix, equivalent, from_matrix
 from jaxcd.engine import driver
 from jaxcd.engine.restarts import Effort
 from jaxcd.graph import Graph
-from jaxcd.hierarchy import Hierarchy
+from jaxcd.hierarchy import Hierarchy, twins
 from jaxcd.searches import clusterings
 from jaxcd.searches.hierarchical import agglomeration, moves
 from jaxcd.searches.hierarchical.board import Board
@@ -96,7 +96,7 @@ class _Climber:
         return self.visit([graph])[0]
 
     def _near(self, graph: Parents) -> moves.Neighbourhood:
-        parents = moves.equivalent(graph, self._size, self._generator)
+        parents = equivalent(graph, twins(graph, self._size), self._generator)
         return moves.Neighbourhood(self._board.problem, parents, self._expected(parents))
 
     def climb(self, current: _Point, fine: float) -> _Point:

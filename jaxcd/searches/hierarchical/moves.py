@@ -12,7 +12,17 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float
 
-from jaxcd.bitsets import Parents, as_set, is_acyclic, members, transposed, union, without
+from jaxcd.bitsets import (
+    Parents,
+    adopted,
+    as_set,
+    is_acyclic,
+    members,
+    transposed,
+    turned,
+    union,
+    without,
+)
 from jaxcd.engine.problem import Problem
 from jaxcd.estimates import joint_covariance
 from jaxcd.hierarchy import twins
@@ -28,21 +38,6 @@ def expected_covariance(
     model = joint_covariance(weights, variance + _RIDGE)[0]
     slopes = np.linalg.solve(model[:size, :size], model[:size])
     return model + slopes.T @ (correlation - model[:size, :size]) @ slopes
-
-
-def equivalent(parents: Parents, num_measured: int, generator: np.random.Generator) -> Parents:
-    """A random graph with the same likelihood, by reversing covered edges between units."""
-    groups = twins(parents, num_measured)
-    for _ in range(2 * len(groups)):
-        covered = [
-            (cause, effect)
-            for cause in groups
-            for effect in groups
-            if union(parents, effect) == union(parents, cause) | cause
-        ]
-        if covered and generator.random() < 0.9:
-            parents = _reversed(parents, *covered[generator.integers(len(covered))])
-    return parents
 
 
 class Neighbourhood:
@@ -115,13 +110,13 @@ class Neighbourhood:
         for unit in movers:
             for home in self._homes:
                 if home != union(self.parents, unit) and not home & unit:
-                    yield _adopted(self.parents, unit, home)
+                    yield adopted(self.parents, unit, home)
 
     def _toggled(self, movers: list[int]) -> Iterator[Parents]:
         for unit in movers:
             for other in self._latents:
                 if other != unit:
-                    yield _adopted(self.parents, unit, union(self.parents, unit) ^ other)
+                    yield adopted(self.parents, unit, union(self.parents, unit) ^ other)
 
     def _swapped(self) -> Iterator[Parents]:
         for first, second in combinations(range(self._size), 2):
@@ -134,7 +129,7 @@ class Neighbourhood:
         for cause in self._latents:
             for effect in self._latents:
                 if union(self.parents, effect) & cause:
-                    yield _reversed(self.parents, cause, effect)
+                    yield turned(self.parents, cause, effect)
 
     def _groups(self) -> list[tuple[int, int]]:
         """Each home with some of its children whose noises go together, the strongest first."""
@@ -163,7 +158,7 @@ class Neighbourhood:
             for count in range(1, 3):
                 if count < group.bit_count():
                     new = ((1 << count) - 1) << len(self.parents)
-                    yield (*_adopted(self.parents, group, new), *[home] * count)
+                    yield (*adopted(self.parents, group, new), *[home] * count)
 
     def _peelings(self) -> Iterator[Parents]:
         """One latent leaves a unit, to stand between it and its parents, with a child or two.
@@ -185,13 +180,13 @@ class Neighbourhood:
         for _, unit, above, group in sorted(found):
             new = unit & -unit
             graph = tuple(causes & ~new for causes in self.parents)
-            yield _adopted(_adopted(graph, group | unit, new), new, above)
+            yield adopted(adopted(graph, group | unit, new), new, above)
 
     def _nestings(self) -> Iterator[Parents]:
         """A further parent for some children of a home."""
         for home, group in self._groups():
             if group.bit_count() > 2:
-                yield (*_adopted(self.parents, group, home | 1 << len(self.parents)), 0)
+                yield (*adopted(self.parents, group, home | 1 << len(self.parents)), 0)
 
     def _grown(self) -> Iterator[Parents]:
         """One latent more in a unit, first where its children's noises go together."""
@@ -219,7 +214,7 @@ class Neighbourhood:
                 yield _replaced(self.parents, unit, above)
             for heir in self._latents:
                 if union(self.parents, heir) & unit:
-                    raised = _adopted(self.parents, heir, union(self.parents, heir) & ~unit | above)
+                    raised = adopted(self.parents, heir, union(self.parents, heir) & ~unit | above)
                     yield _replaced(raised, unit, heir)
 
     def _merges(self) -> Iterator[Parents]:
@@ -234,21 +229,9 @@ class Neighbourhood:
             both = sum(pair)
             above = union(self.parents, both) & ~both
             joined = tuple(causes | both if causes & both else causes for causes in self.parents)
-            joined = _adopted(joined, both, above)
+            joined = adopted(joined, both, above)
             yield without(joined, min(pair, key=int.bit_count))
             yield joined
-
-
-def _adopted(parents: Parents, nodes: int, home: int) -> Parents:
-    graph = list(parents)
-    for node in members(nodes):
-        graph[node] = home
-    return tuple(graph)
-
-
-def _reversed(parents: Parents, cause: int, effect: int) -> Parents:
-    parents = _adopted(parents, effect, union(parents, effect) & ~cause)
-    return _adopted(parents, cause, union(parents, cause) | effect)
 
 
 def _replaced(parents: Parents, gone: int, heirs: int) -> Parents:

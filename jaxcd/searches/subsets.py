@@ -1,0 +1,105 @@
+"""The best DAG without latents, by dynamic programming over subsets on one device."""
+
+from math import comb
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxcd.bitsets import Parents, members
+from jaxcd.engine import driver
+from jaxcd.engine.problem import Problem
+from jaxcd.errors import DataError
+from jaxcd.searches.families import Families
+from jaxcd.searches.monitor import Monitor
+from jaxcd_kernels.subsets import best_sinks, best_within, without
+
+#: The limit on a CPU. A GPU's memory sets its own, up to what a 32-bit set can hold.
+MAX_ON_CPU = 26
+_MOST = 30
+_SETS_AT_ONCE = 2**16
+
+
+def fits_in_memory(num_measured: int) -> bool:
+    """Whether the device can hold the tables."""
+    if driver.on_cpu():
+        return num_measured <= MAX_ON_CPU
+    return num_measured <= _MOST and _bytes(num_measured) <= driver.device_bytes()
+
+
+def check_size(num_measured: int) -> None:
+    """Raise unless it can."""
+    if not fits_in_memory(num_measured):
+        limit = max(filter(fits_in_memory, range(_MOST + 1)))
+        raise DataError(
+            f"Exact search of {num_measured} observed variables needs "
+            f"{_bytes(num_measured) / 1e9:.3g} GB, and its limit is {limit} variables on this "
+            "device. Use method='greedy'."
+        )
+
+
+def best_dag(problem: Problem, families: Families, monitor: Monitor) -> tuple[Parents, float]:
+    """The DAG with the least sum of local scores, and that sum."""
+    size = problem.num_measured
+    table, best = driver.launch(_tables, (), problem.subset_table)
+
+    def tabulate(node: int) -> Array:
+        rules = (node, families.required[node], families.allowed[node])
+        scores = (families.num_samples, families.penalty)
+        return driver.launch(best_within, (), table, *np.int32(rules), *scores).block_until_ready()
+
+    within = []
+    for scores in driver.in_threads(tabulate, range(size)):
+        monitor.charge(0)
+        within.append(scores)
+
+    before, sinks = np.array(families.before, np.int32), np.zeros(2**size, np.int8)
+    counts = np.bitwise_count(np.arange(2**size, dtype=np.int32))
+    length = min(driver.batch_size(_SETS_AT_ONCE), comb(size, size // 2))
+
+    def solve(sets: np.ndarray) -> tuple[np.ndarray, Array]:
+        sets = np.pad(sets, (0, length - len(sets)), "edge").astype(np.int32)
+        values, sinks[sets] = driver.launch(best_sinks, (), best, within, before, sets)
+        return sets, values
+
+    for count in range(1, size + 1):
+        monitor.charge(0)
+        layer = np.flatnonzero(counts == count)
+        pieces = [layer[low : low + length] for low in range(0, len(layer), length)]
+        for solved in list(driver.in_threads(solve, pieces)):
+            best = driver.launch(_stored, (), best, *solved, donate=True)
+
+    parents, left, total = [0] * size, 2**size - 1, 0.0
+    while left:
+        sink = int(sinks[left])
+        left ^= 1 << sink
+        parents[sink], score = _best_parents(within[sink], sink, left)
+        total += score
+    return tuple(parents), total
+
+
+def _best_parents(within: Array, node: int, chosen: int) -> tuple[int, float]:
+    """Drop every member of a set without which the node's least score stays the same."""
+
+    def score(parents: int) -> float:
+        return driver.call(lax.dynamic_index_in_dim, (), within, without(parents, node)).item()
+
+    least = score(chosen)
+    for other in members(chosen):
+        if score(chosen ^ (1 << other)) == least:
+            chosen ^= 1 << other
+    return chosen, least
+
+
+def _bytes(num_measured: int) -> float:
+    """Half a table of doubles for each variable, two whole ones, and room to work."""
+    return (num_measured + 10) * 2.0 ** (num_measured + 2)
+
+
+def _tables(table: Array) -> tuple[Array, Array]:
+    return table, jnp.zeros_like(table)
+
+
+def _stored(best: Array, sets: Array, values: Array) -> Array:
+    return best.at[sets].set(values)
