@@ -23,7 +23,7 @@ _SUITES = {
     "launches": "what each hot loop asks of a GPU, counted from its traced program",
     "interfaces": "each feature through the kernels, Python and the command line, at three sizes",
     "commands": "the command line, cold and with its compilation cache",
-    "gpu": "the accelerator against the CPU; needs no peer, and about 10 minutes",
+    "gpu": "the accelerator against the CPU; needs no peer, and up to 15 minutes",
 }
 
 

@@ -1,8 +1,8 @@
 """The default device against the CPU: speed, and agreement of the answers.
 
-It needs no peer. Each batch grows until it takes a few seconds, and the long runs have
-time limits, so the suite ends in about 10 minutes on any card. Without a GPU it compares
-the CPU with itself.
+It needs no peer. Each batch grows until it takes a few seconds, and the long runs have time limits,
+so each part (``--only throughput`` or ``--only aims``) ends within 10 minutes on any card. Without
+a GPU it compares the CPU with itself.
 """
 
 from argparse import Namespace
@@ -15,6 +15,7 @@ import numpy as np
 import jaxcd
 from benchmarks import candidates
 from benchmarks.measure import clock, duration, print_table
+from jaxcd.searches.subsets import fits_in_memory
 
 _ENOUGH_SECONDS = 2
 _MOST_CELLS = 2**30
@@ -34,30 +35,34 @@ def run(options: Namespace) -> None:
     """Print the table, and exit with an error if the devices disagree."""
     print(f"Device: {jax.devices()[0].device_kind}\n")
     problems: list[str] = []
-    print_table(_rows(options, problems))
-    if not options.quick:
-        print_table(_aims(options.seed))
+    if options.only in "throughput":
+        print_table(_rows(options, problems))
+    if options.only == "aims" or not (options.only or options.quick):
+        print_table(_aims(options.seed, options.quick))
     if stats := jax.devices()[0].memory_stats():
         print(f"Peak device memory: {stats['peak_bytes_in_use'] / 1e9:.2f} GB")
     if problems:
         raise SystemExit(f"The device disagrees with the CPU on: {'; '.join(problems)}")
 
 
-def _aims(seed: int) -> Iterator[dict[str, object]]:
+def _aims(seed: int, quick: bool) -> Iterator[dict[str, object]]:
     """Searches and chains at the sizes that a large card should manage, each cut off in time."""
-    draw = jaxcd.simulate
-    factors = draw.data(draw.one_factor_graph(30, 6, seed=seed), 1000, seed=seed)
-    for method in ("exact", "continuous"):
-        seconds, result = clock(partial(jaxcd.search, factors, method=method, time_limit=45))
-        yield {
-            "work": f"{method}, 30 measured",
-            "cold": duration(seconds),
-            "proven or converged": result.exact,
-        }
-    table = draw.copula_data(draw.random_dag(100, edge_probability=0.04, seed=seed), 500)
-    seconds, posterior = clock(partial(jaxcd.sample, table, chains=64, time_limit=150))
-    work = f"64 chains at p = 100, {posterior.run.sweeps} sweeps"
-    yield {"work": work, "cold": duration(seconds), "proven or converged": posterior.converged}
+
+    def row(work: str, seconds: float, finished: bool) -> dict[str, object]:
+        return {"work": work, "cold": duration(seconds), "proven or converged": finished}
+
+    draw, shrink = jaxcd.simulate, 3 if quick else 1
+    factors = draw.one_factor_graph(30 // shrink, 6 // shrink, seed=seed)
+    plain = draw.random_dag(max(filter(fits_in_memory, range(28 // shrink + 1))), seed=seed)
+    for truth, model in ((factors, "one_factor"), (plain, "observed")):
+        search = partial(jaxcd.search, model=model, method="exact", time_limit=60)
+        seconds, result = clock(partial(search, draw.data(truth, 1000, seed=seed)))
+        yield row(f"exact, {model}, {len(truth.measured)} measured", seconds, result.exact)
+    size, chains = 100 // shrink**2, 64 // shrink**2
+    table = draw.copula_data(draw.random_dag(size, edge_probability=4 / size, seed=seed), 500)
+    seconds, posterior = clock(partial(jaxcd.sample, table, chains=chains, time_limit=300))
+    work = f"{chains} chains at p = {size}, {posterior.run.sweeps} sweeps"
+    yield row(work, seconds, posterior.converged)
 
 
 def _rows(options: Namespace, problems: list[str]) -> Iterator[dict[str, object]]:

@@ -39,7 +39,7 @@ def run(options: Namespace) -> None:
     """Print the table, for the batches that a GPU with 512 MB would get."""
     with (
         patch.object(driver, "on_cpu", lambda: False),
-        patch.object(driver, "_GPU_SCALE", 1),
+        patch.object(driver, "device_bytes", lambda: 2**29),
         patch.object(driver, "_local_workers", lambda: 1),
     ):
         print_table(_row(*case) for case in _cases() if options.only in case[0])
@@ -48,11 +48,14 @@ def run(options: Namespace) -> None:
 def _cases() -> Iterator[tuple[str, str, Callable[[], object]]]:
     ten, twenty = (simulate.data(simulate.one_factor_graph(m, m // 4 + 1), 1000) for m in (10, 20))
     score = partial(partial, jaxcd.score)
-    yield "1,024 1-factor graphs", "fit_batch", score(ten, candidates.one_factor(1024, 10, 3, 0))
-    yield "256 general graphs", "fit_batch", score(ten, candidates.general(256, 10, 3, 0))
-    observed = candidates.observed(20_000, 20, 0)
-    yield "20,000 observed graphs", "deviance_from_table", score(twenty, observed)
-    yield "exact search, m = 20", "_on_device", partial(jaxcd.search, twenty, method="exact")
+    yield "16,384 1-factor graphs", "best_fits", score(ten, candidates.one_factor(2**14, 10, 3, 0))
+    yield "2,048 general graphs", "best_fits", score(ten, candidates.general(2**11, 10, 3, 0))
+    observed = candidates.observed(200_000, 20, 0)
+    yield "200,000 observed graphs", "by_blocks", score(twenty, observed)
+    exact = partial(jaxcd.search, twenty, method="exact")
+    yield "exact search, m = 20", "by_blocks", exact
+    for kernel in ("best_within", "best_sinks"):
+        yield f"exact without latents, m = 20: {kernel}", kernel, partial(exact, model="observed")
     relax = partial(jaxcd.search, ten, method="continuous", restarts=16)
     yield "16 restarts of 1,000 steps", "optimise", relax
     yield (
@@ -65,16 +68,16 @@ def _cases() -> Iterator[tuple[str, str, Callable[[], object]]]:
 def _row(name: str, hot: str, work: Callable[[], object]) -> dict[str, object]:
     calls: list[tuple[Any, ...]] = []
     inside: list[float] = []
-    real = driver.call
+    real = driver.launch
 
-    def recorded(*arguments: Any) -> Any:
+    def recorded(*arguments: Any, **options: Any) -> Any:
         calls.append(arguments)
-        seconds, result = clock(partial(real, *arguments))
+        seconds, result = clock(lambda: jax.block_until_ready(real(*arguments, **options)))
         inside.append(seconds)
         return result
 
     work()
-    with patch.object(driver, "call", recorded):
+    with patch.object(driver, "launch", recorded):
         whole = clock(work)[0]
     own = [call for call in calls if call[0].__name__ == hot]
     kernel, static, *arguments = own[0]

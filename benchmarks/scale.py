@@ -12,6 +12,9 @@ from benchmarks.measure import Timing, cold_and_warm, isolated, print_parts
 
 Row = dict[str, object]
 
+# The decimals in each file.
+_FILES = {"rounded.csv": 3, "commas.csv": 3, "full.csv": 17, "full.parquet": 17}
+
 
 def run(options: Namespace) -> None:
     """Print the tables."""
@@ -34,7 +37,7 @@ def cores(options: Namespace) -> Iterator[Row]:
 def rows(options: Namespace) -> Iterator[Row]:
     """a million rows by 50 columns, from a file to a covariance, imports included"""
     with TemporaryDirectory() as folder:
-        for name, decimals in (("rounded.csv", 3), ("full.csv", 17), ("full.parquet", 17)):
+        for name, decimals in _FILES.items():
             path = Path(folder) / name
             isolated(_write, path, 1000 if options.quick else 10**6, decimals)
             timing = isolated(_read, path).columns()
@@ -63,6 +66,8 @@ def _write(path: Path, count: int, decimals: int) -> None:
     data = jaxcd.simulate.data(jaxcd.simulate.one_factor_graph(50, 10), count).round(decimals)
     write = pyarrow.csv.write_csv if path.suffix == ".csv" else pyarrow.parquet.write_table
     write(pyarrow.table(data), path)
+    if path.stem == "commas":
+        path.write_bytes(path.read_bytes().translate(bytes.maketrans(b",.", b";,")))
 
 
 def _read(path: Path) -> Timing:

@@ -17,7 +17,8 @@ from jaxcd.columns import MAX_VARIABLES, default_names
 from jaxcd.errors import DataError
 
 MAX_BYTES = 2**31
-NUMBER = re.compile(r"[-+\u2212]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
+# Without flags, so that pandas can leave whole columns to Arrow.
+NUMBER = re.compile("[-+\u2212]?" + r"[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 MISSING = frozenset(["", ".", "-", "?", "na", "n/a", "nan", "null", "none", "#n/a", "#null!"])
 
 # A file that has several of these uses the later ones inside its cells.

@@ -1,7 +1,8 @@
 """From the cells of a file to a table of variables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -33,29 +34,26 @@ def read_table(
     """A file's table, with decimal commas and the usual marks for a missing cell read."""
     frame = formats.read(path, encoding=encoding, sheet=sheet, triangle=triangle)
     text = {
-        index: column.astype("string").str.strip().str.replace("\u2212", "-")
+        index: column.astype("string[pyarrow]").str.strip().str.replace("\u2212", "-")
         for index, (_, column) in enumerate(frame.items())
         if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
     }
     text = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
-    numeric = [i for i, cells in text.items() if cells.dropna().str.fullmatch(NUMBER).all()]
-    commas = [text[index][text[index].str.contains(",", na=False)] for index in numeric]
-    if decimal is None and any(map(len, commas)):
-        found = pd.concat(commas)
-        if found.str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
-            raise DataError(
-                f"{found.iloc[0]!r} in {path} may have a decimal comma or a thousands separator. "
-                "Say which mark is the decimal one: --decimal , or --decimal ."
-            )
-        decimal = ","
+    numeric = [i for i, cells in text.items() if cells.str.fullmatch(NUMBER.pattern).all()]
+    decimal = decimal or _decimal_mark((text[index] for index in numeric), path)
     if decimal == ",":
-        _refuse_points(frame, path)
+        floats = frame.select_dtypes(float)
+        _refuse_points(floats.columns[(floats.fillna(0) % 1 != 0).any()], path)
     for index, cells in text.items():
         if index in numeric:
+            cells = _without_thousands(cells, decimal)
             if decimal == ",":
-                cells = cells.str.replace(r"\.(?=\d{3}[.,])", "", regex=True).str.replace(",", ".")
-            else:
-                cells = cells.str.replace(r",(?=\d{3}(?!\d))", "", regex=True)
+                if cells.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").any():
+                    _refuse_points([str(cells.name)], path)
+                cells = cells.str.replace(",", ".")
+            with suppress(ValueError):
+                frame.isetitem(index, cells.astype("float64[pyarrow]").astype(float))
+                continue
         elif cells.dropna().str.lower().isin(("true", "false")).all():
             cells = cells.str.lower().map({"true": 1.0, "false": 0.0})
         frame.isetitem(index, cells.astype(object).where(cells.notna(), np.nan))
@@ -142,10 +140,35 @@ def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:
         raise DataError(f"{path} ends with a summary row ({label or 'column sums'}). Delete it.")
 
 
-def _refuse_points(frame: pd.DataFrame, path: Path) -> None:
-    floats = frame.select_dtypes(float)
-    if (mixed := (floats.fillna(0) % 1 != 0).any()).any():
+def _decimal_mark(columns: Iterable[pd.Series], path: Path) -> str:
+    """A comma if some number has one that cannot separate thousands."""
+    doubtful = None
+    for cells in columns:
+        found = cells[cells.str.contains(",", regex=False, na=False)]
+        if not found.str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
+            return ","
+        doubtful = doubtful or next(iter(found), None)
+    if doubtful:
         raise DataError(
-            f"{path} has decimal commas, but points in column {listing(floats.columns[mixed])}. "
+            f"{doubtful!r} in {path} may have a decimal comma or a thousands separator. "
+            "Say which mark is the decimal one: --decimal , or --decimal ."
+        )
+    return "."
+
+
+def _without_thousands(cells: pd.Series, decimal: str) -> pd.Series:
+    """Take out thousands separators. Beside decimal commas, 1.234 alone is too doubtful."""
+    separator = "," if decimal == "." else "."
+    if not cells.str.contains(separator, regex=False).any():
+        return cells
+    rest = r"(,\d{3})+(\.\d*)?" if decimal == "." else r"((\.\d{3})+,\d*|(\.\d{3}){2,})"
+    grouped = cells.str.fullmatch(r"[-+]?\d{1,3}" + rest, na=False)
+    return cells.mask(grouped, cells.str.replace(separator, ""))
+
+
+def _refuse_points(names: Sequence[str], path: Path) -> None:
+    if len(names):
+        raise DataError(
+            f"{path} has decimal commas, but points in column {listing(names)}. "
             "Save it with one decimal mark and no thousands separator."
         )

@@ -67,6 +67,13 @@ def test_a_score_with_a_name_like_a_label_is_kept(tmp_path):
     assert tables.label_columns(frame) == ["case"]
 
 
+def test_thousands_separators_go(tmp_path):
+    content = "a;b\n1.234.567;1\n1.234,5;2\n2,5E3;3\n+,5;4\n"
+    assert numbers(read(tmp_path, content))[:, 0].tolist() == [1234567, 1234.5, 2500, 0.5]
+    english = content.translate(str.maketrans(".,", ",."))
+    assert numbers(read(tmp_path, english, decimal="."))[:2, 0].tolist() == [1234567, 1234.5]
+
+
 def test_an_ambiguous_comma_needs_an_option(tmp_path):
     content = "a\tb\n1,234\t1\n950\t2\n"
     with pytest.raises(DataError, match=r"'1,234'.*--decimal"):
@@ -81,6 +88,7 @@ def test_an_ambiguous_comma_needs_an_option(tmp_path):
         ("\n\n", "empty"),
         ("a,b\n", "no rows"),
         ("a;b\n1,5;1.234\n2,5;2.345\n", "points in column 'b'"),
+        ("a;b\n1,5;1.234\n2,5;12,5\n", "points in column 'b'"),
         (CLEAN + "1,2\n" + "1,2,4\n", "Line 6"),
         (CLEAN + "1,2,3,4\n" + "1,2,4\n", "Line 6"),
         (CLEAN + "Total,2,3\n", "summary row .Total"),

@@ -87,6 +87,15 @@ class Posterior(Result):
         """For each ordered pair: the chance of a directed path, the mean and a central interval."""
         if not 0 < level < 1:
             raise DataError(f"level is {level}; give a probability, such as 0.95.")
+        if level not in self._effect_tables:
+            self._effect_tables[level] = self._effect_table(level)
+        return self._effect_tables[level].copy()
+
+    @cached_property
+    def _effect_tables(self) -> dict[float, pd.DataFrame]:
+        return {}
+
+    def _effect_table(self, level: float) -> pd.DataFrame:
         rows = []
         for cause in range(len(self.names)):
             values = self._effects_of(cause)

@@ -131,7 +131,7 @@ def _routes(num_measured: int, adjacency: np.ndarray) -> tuple[np.ndarray, np.nd
     """Each graph's route, and the position of its last latent that has an edge."""
     edges = lanes_last(adjacency)
     used = edges[num_measured:].any(1) | edges[:, num_measured:].any(0)
-    num_latents = (used * np.arange(1, len(used) + 1, dtype=np.int32)[:, None]).max(0)
+    num_latents = (used * np.arange(1, used.shape[0] + 1, dtype=np.int32)[:, None]).max(0)
     crossed = edges[num_measured:, :num_measured].sum(0, dtype=np.int16).max(0) > 1
     kinds = [num_latents == 0, edges[:num_measured].any((0, 1)), crossed]
     return np.select(kinds, [_OBSERVED, _DENSE, _FACTOR], _ONE_FACTOR), num_latents

@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+from functools import cached_property
 from io import BytesIO
 
 import matplotlib.figure
@@ -18,6 +19,11 @@ class Figure(matplotlib.figure.Figure):
         buffer = BytesIO()
         self.savefig(buffer, format=kind, dpi=dpi)
         return buffer.getvalue()
+
+    @cached_property
+    def svg(self) -> bytes:
+        """The SVG file of the figure as it stood when this was first read."""
+        return self.render("svg")
 
     def _repr_png_(self) -> bytes:
         return self.render("png", 100)

@@ -32,5 +32,6 @@ def contents(
     shown = exhibits.of(result, data)
     yield from ((f"{name}.csv", to_csv(table)) for name, table in shown.tables.items())
     for name, figure in shown.figures.items():
-        yield from ((f"{name}.{kind}", figure.render(kind)) for kind in ("svg", "png"))
+        yield f"{name}.svg", figure.svg
+        yield f"{name}.png", figure.render("png")
     yield "report.html", page.document(result, shown)

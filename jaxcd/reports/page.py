@@ -42,7 +42,7 @@ def _render(template: str, **values: Any) -> str:
 
 
 def _inline(figure: Figure) -> str:
-    return "data:image/svg+xml;base64," + b64encode(figure.render("svg")).decode()
+    return "data:image/svg+xml;base64," + b64encode(figure.svg).decode()
 
 
 def _cell(value: object) -> object:

@@ -45,9 +45,9 @@ def best_dag(problem: Problem, families: Families, monitor: Monitor) -> tuple[Pa
     table, best = driver.launch(_tables, (), problem.subset_table)
 
     def tabulate(node: int) -> Array:
-        rules = (node, families.required[node], families.allowed[node])
+        rules = np.array([node, families.required[node], families.allowed[node]], np.int32)
         scores = (families.num_samples, families.penalty)
-        return driver.launch(best_within, (), table, *np.int32(rules), *scores).block_until_ready()
+        return driver.launch(best_within, (), table, *rules, *scores).block_until_ready()
 
     within = []
     for scores in driver.in_threads(tabulate, range(size)):

@@ -17,9 +17,9 @@ _BITS_PER_PASS = 3
 
 def best_within(
     table: Float[Array, " subsets"],
-    node: ArrayLike,
-    required: ArrayLike,
-    allowed: ArrayLike,
+    node: Int[Array, ""],
+    required: Int[Array, ""],
+    allowed: Int[Array, ""],
     num_samples: ArrayLike,
     penalty: ArrayLike,
 ) -> Float[Array, " half"]:

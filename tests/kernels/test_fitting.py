@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import candidates, reference
 from jaxcd import kernels
-from jaxcd_kernels import regression
+from jaxcd_kernels import regression, subsets
 from jaxcd_kernels.layout import Layout
 from jaxcd_kernels.restarts import Graphs, Policy, best_fits
 
@@ -110,6 +110,12 @@ LOWERED = {
     "one factor": _queue(Layout(30, 3, 30, True)),
     "factor": _queue(Layout(30, 16, 30)),
     "table": lambda s: regression.subset_log_determinants(s[:5, :5]),
+    "families": lambda s: regression.log_variances(
+        s, jnp.arange(4), jnp.ones((1, 4), "uint32"), 16
+    ),
+    "subsets": lambda s: subsets.best_sinks(
+        s[0, :16], [subsets.best_within(s[1, :16], 0, 0, 15, 9, 2)] * 4, *jnp.ones((2, 4), int)
+    ),
 }
 
 
@@ -119,5 +125,5 @@ def test_lowers_for_cuda_at_full_precision_without_callbacks(name):
     text = jax.export.export(jax.jit(LOWERED[name]), platforms=["cuda"])(shape).mlir_module()
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)", text)
     products = re.findall(r"stablehlo\.dot_general.*", text)
-    assert products or name == "table"
+    assert products or name in ("table", "families", "subsets")
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)

@@ -90,7 +90,6 @@ def sweep(
     )
     normals = noise.normal(for_normal)
     totals = noise.gamma(jnp.full(size, count + 1, latent.dtype), for_total)
-    rows = jnp.arange(count, dtype=jnp.int32)
 
     def update(column: Array, latent: Array) -> Array:
         own, level, normal, coin = latent[column], levels[column], normals[column], coins[column]
@@ -105,10 +104,9 @@ def sweep(
                 return _cells(odd, own, level, mean, spread, for_cells[column])
 
             drawn = lax.fori_loop(0, 2 - plain, turn, own)
-            by_value = partial(_order, drawn)
             if plain is False:
-                return drawn, by_value()
-            return drawn, lax.cond(plain, lambda: rows.at[level].set(rows), by_value)
+                return drawn, _order(drawn)
+            return drawn, lax.cond(plain, lambda: _inverse(level), partial(_quick_order, drawn))
 
         # Without ties or gaps the levels are the order, and single draws gain too little for two.
         # On a GPU, asking would cost a wait for the host.
@@ -127,6 +125,23 @@ def sweep(
 
 def _order(values: Array) -> Array:
     return lax.sort_key_val(values, jnp.arange(len(values), dtype=jnp.int32))[1]
+
+
+def _quick_order(values: Array) -> Array:
+    """``_order`` for a CPU, which sorts bare integers four times as fast as pairs."""
+    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
+    keys = jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+    ascending = lax.sort(keys, is_stable=False)
+    return lax.cond(
+        (ascending[1:] == ascending[:-1]).any(),
+        lambda: _order(values),
+        lambda: _inverse(jnp.searchsorted(ascending, keys)),
+    )
+
+
+def _inverse(permutation: Array) -> Array:
+    places = jnp.arange(len(permutation), dtype=jnp.int32)
+    return places.at[permutation].set(places)
 
 
 def _cells(

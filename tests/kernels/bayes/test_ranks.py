@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcd_kernels.bayes.ranks import initial_latent, update_latent
+from jaxcd_kernels.bayes.ranks import _quick_order, initial_latent, update_latent
 from jaxcd_kernels.bayes.truncated import truncated_quantile
 
 INTERVALS = [(-1, 2), (-np.inf, np.inf), (6, np.inf), (9, 10), (45, np.inf), (-300, -200), (14, 15)]
@@ -39,3 +39,10 @@ def test_a_long_column_mixes_and_has_the_law_of_order_statistics(x64):
     assert values.mean() == pytest.approx(exact.mean(), abs=0.02)
     assert values.std() == pytest.approx(exact.std(), rel=0.1)
     assert np.corrcoef(values[:-10], values[10:])[0, 1] < 0.3
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("decimals", [1, 12])
+def test_the_quick_order_is_a_stable_sort(x64, dtype, decimals, generator):
+    values = generator.normal(size=100).round(decimals).astype(dtype) + dtype(0)
+    assert _quick_order(values).tolist() == np.argsort(values, kind="stable").tolist()
