@@ -11,7 +11,7 @@ least cost of finishing from each state, and forward again to list the short pat
 in units of BIC.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Survivors(NamedTuple):
 
     def take(self, index: np.ndarray | slice) -> "Survivors":
         """Some of the partitions."""
-        return Survivors(*(part[index] for part in self))
+        return driver.take(self, index)
 
 
 class _Steps(NamedTuple):
@@ -59,7 +59,7 @@ class _Paths(NamedTuple):
     edges: np.ndarray
 
     def take(self, index: np.ndarray | slice) -> "_Paths":
-        return _Paths(*(part[index] for part in self))
+        return driver.take(self, index)
 
 
 def survivors(ranking: Ranking) -> Survivors:
@@ -109,7 +109,7 @@ def _explore(ranking: Ranking) -> list[_Steps]:
             if stored + sum(len(piece.state) for piece in pieces) > MOST_ROWS:
                 raise TooMany
         steps = driver.concatenate(pieces)
-        steps = _Steps(*(part[np.argsort(steps.state, kind="stable")] for part in steps))
+        steps = driver.take(steps, np.argsort(steps.state, kind="stable"))
         layers.append(steps)
         stored += len(steps.state)
         arrival = spent[order][np.searchsorted(states[order], steps.state)] + steps.cost
@@ -210,7 +210,10 @@ def _short_paths(ranking: Ranking, layers: list[_Steps]) -> Iterator[_Paths]:
             ended = target[step] == 0
             yield longer.take(ended)
             if label + 1 < ranking.max_latents and not ended.all():
-                yield from extend(target[step[~ended]], longer.take(~ended), label + 1)
+                reached, longer = target[step[~ended]], longer.take(~ended)
+                # A late cluster can hide variables that earlier ones shed, unless it goes first.
+                alive = _affordable(ranking, longer, range(label, -1, -1), to_finish[reached])
+                yield from extend(reached[alive], longer.take(alive), label + 1)
 
     start = _Paths(np.zeros((1, ranking.max_latents), int), to_finish[-1:], np.zeros(1, np.int8))
     return extend(np.array([len(states) - 1]), start, 0)
@@ -224,14 +227,23 @@ def _tighten(ranking: Ranking, paths: _Paths) -> _Paths:
     """
     size = int(paths.clusters.any(0).sum())
     for turn in range(size if size > 1 else 0):
-        if len(paths.bound) < _WORTH_TIGHTENING:
-            break
-        clusters = paths.clusters[:, np.roll(np.arange(size)[::-1], -turn)]
-        states = np.cumsum(clusters[:, ::-1], axis=1)[:, ::-1]
-        total = ranking.problem.log_samples * paths.edges
-        alive = np.arange(len(total))
-        for place in range(size - 1):
-            total += cluster_costs.of_pairs(ranking, states[alive, place], clusters[alive, place])
-            alive, total = alive[total < ranking.allowance], total[total < ranking.allowance]
-        paths = paths.take(alive)
+        order = np.roll(np.arange(size)[::-1], -turn)[:-1]
+        paths = paths.take(_affordable(ranking, paths, order, 0.0))
     return paths
+
+
+def _affordable(
+    ranking: Ranking, paths: _Paths, order: Iterable[int], onward: np.ndarray | float
+) -> np.ndarray:
+    """The paths that stay within the allowance if these clusters come first, in this order.
+
+    ``onward`` bounds what the other variables cost.
+    """
+    alive, total = np.arange(len(paths.bound)), ranking.problem.log_samples * paths.edges + onward
+    states = np.full(len(alive), 2**ranking.problem.num_measured - 1)
+    for place in order if len(alive) >= _WORTH_TIGHTENING else ():
+        clusters = paths.clusters[alive, place]
+        total = total + cluster_costs.of_pairs(ranking, states, clusters)
+        within = total < ranking.allowance
+        alive, total, states = alive[within], total[within], (states ^ clusters)[within]
+    return alive
