@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--plots", type=Path, help="a folder for the figures of a suite")
     parser.add_argument("--minutes", type=float, default=60, help="for the npn grid (default: 60)")
     parser.add_argument("--sweeps", type=int, help="a cap on each run of the npn grid")
+    parser.add_argument("--records", type=Path, help="a file that keeps, and resumes, that grid")
     options = parser.parse_args()
     options.seeds = range(options.seed, options.seed + (1 if options.quick else options.repeats))
     if unknown := set(options.suites) - set(_SUITES):

@@ -6,7 +6,6 @@ values the marginals take turns.
 """
 
 import json
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -35,19 +34,24 @@ _PEERS = ("BOSS", "PC", "GES", "LiNGAM")
 
 
 def run(options: Namespace) -> None:
-    """Print the means for each size and method. A late peer is not tried again on that graph."""
+    """Print the means for each size and method."""
     deadline = time.monotonic() + 60 * options.minutes
-    found: list[dict[str, Any]] = []
-    late: set[tuple[str, str]] = set()
+    log = options.records
+    found = list(map(json.loads, log.read_text().splitlines())) if log and log.exists() else []
     cells = list(product(_SIZES, enumerate(_TOPOLOGIES), enumerate(_ROWS)))
     cells.sort(key=lambda cell: (cell[0] > _SIZES[0], (cell[1][1], cell[2][1]) != _TIMED))
     for seed, (size, (i, topology), (j, rows)) in product(options.seeds, cells):
         if time.monotonic() < deadline and not (options.quick and found):
-            case = size, rows, topology, simulate.MARGINALS[(i + j + seed) % 4], 4 * seed + j
-            for record in _records(*case, late, options.sweeps):
-                print(json.dumps(record, default=float), file=sys.stderr, flush=True)
-                found.append(record)
-    records = pd.DataFrame(found)
+            cell = {"p": size, "n": rows, "topology": topology, "seed": 4 * seed + j}
+            marginal = simulate.MARGINALS[(i + j + seed) % 4]
+            for record in _records(cell, marginal, found, options.sweeps):
+                found.append(cell | record)
+                if log:
+                    with log.open("a") as stream:
+                        print(json.dumps(found[-1], default=float), file=stream)
+    records = pd.DataFrame(found).dropna(subset="SHD")
+    ours = records["SHD"].where(records["method"] == "jaxcd")
+    records["ours"] = ours.groupby([records[key] for key in cell]).transform("max")
     print_table(
         {
             "p": size,
@@ -86,24 +90,24 @@ def errors(truth: Graph, answer: Any) -> dict[str, float]:
 
 
 def _records(
-    size: int,
-    rows: int,
-    topology: str,
-    marginal: str,
-    seed: int,
-    late: set[tuple[str, str]],
-    sweeps: int | None,
+    cell: dict[str, Any], marginal: str, found: list[dict[str, Any]], sweeps: int | None
 ) -> Iterator[dict[str, Any]]:
+    """Each method not yet run on a cell. A late peer skips that topology from that size up."""
+    size, topology, seed = cell["p"], cell["topology"], cell["seed"]
+    done = {record["method"] for record in found if cell.items() <= record.items()}
+    done |= {
+        record["method"]
+        for record in found
+        if "SHD" not in record and record["topology"] == topology and record["p"] <= size
+    }
     truth = simulate.random_dag(size, seed=seed, **_TOPOLOGIES[topology])
-    data = simulate.copula_data(truth, rows, marginal=marginal, seed=seed)
-    seconds, posterior = clock(partial(jaxcd.sample, data, max_sweeps=sweeps))
-    ours = errors(truth, posterior.median_graph())
-    record: Any = partial(dict, p=size, n=rows, topology=topology, ours=ours["SHD"])
-    yield record(method="jaxcd", seconds=seconds, converged=posterior.converged, **ours)
+    data = simulate.copula_data(truth, cell["n"], marginal=marginal, seed=seed)
+    if "jaxcd" not in done:
+        seconds, posterior = clock(partial(jaxcd.sample, data, max_sweeps=sweeps))
+        ours = errors(truth, posterior.median_graph())
+        yield {"method": "jaxcd", "seconds": seconds, "converged": posterior.converged, **ours}
     for peer, (form, table) in product(_PEERS, {"": on_normal_scores(data), ", raw": data}.items()):
-        if (peer + form, topology) not in late:
+        if peer + form not in done:
             seconds, answer = peers.attempt(peer, table, size / 2)
-            if answer is None:
-                late.add((peer + form, topology))
-            else:
-                yield record(method=peer + form, seconds=seconds, **errors(truth, answer))
+            theirs = {} if answer is None else errors(truth, answer)
+            yield {"method": peer + form, "seconds": seconds, **theirs}
