@@ -136,9 +136,10 @@ def _proxy_correlations(
 
     def normalise(proxies: Array) -> tuple[Array, Array]:
         cross = shared_matmul(correlation, proxies)
-        spread = jnp.sqrt((proxies * cross).sum(0))[None]
-        spread = jnp.where(spread > 0, spread, 1)
-        return proxies / spread, cross / spread
+        variance = (proxies * cross).sum(0)
+        # XLA would turn a division into this product only when sharding, and round differently.
+        scale = lax.rsqrt(jnp.where(variance > 0, variance, 1))[None]
+        return proxies * scale, cross * scale
 
     def sharpen(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         proxies, cross = normalise(support * state[1] * precision[:, None, None])

@@ -36,6 +36,12 @@ def test_an_error_in_a_worker_reaches_the_caller():
         list(driver.parallel(lambda job: 1 / job, [1, 0, 2]))
 
 
+def test_a_score_does_not_depend_on_the_rest_of_its_batch(holzinger):
+    graphs = candidates.one_factor(200, 9, 3, 0)
+    whole = jaxcd.score(holzinger, graphs).bic
+    np.testing.assert_array_equal(jaxcd.score(holzinger, graphs[::-3]).bic, whole[::-3])
+
+
 def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch):
     batches = [candidates.one_factor(3, 9, 3, 0), candidates.observed(2000, 9, 0)]
     expected = [jaxcd.score(holzinger, batch).bic for batch in batches]

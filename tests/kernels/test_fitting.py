@@ -78,7 +78,7 @@ def test_without_latents_it_is_least_squares(x64, covariance):
         np.testing.assert_allclose(np.asarray(result.weights)[parents, node], expected)
     most = int(graph.sum(0).max())
     narrow = [kernels.fit(covariance, graph, max_parents=n).discrepancy for n in (most, most - 1)]
-    assert narrow == pytest.approx([result.discrepancy, np.inf])
+    np.testing.assert_allclose(narrow, [result.discrepancy, np.inf])
 
 
 def test_a_failure_does_not_spoil_the_gradient_of_a_batch(covariance):

@@ -112,7 +112,7 @@ def test_max_latents_is_honoured(holzinger):
     ("size", "options", "message"),
     [
         (70, {"method": "exact"}, "70 variables.*'greedy'"),
-        (30, {"method": "exact", "model": "observed"}, "needs 146 GB.*'greedy'"),
+        (30, {"method": "exact", "model": "observed"}, "needs 172 GB.*'greedy'"),
         (2, {}, "Too few columns"),
         (9, {"min_children": 1}, "min_children is 1"),
         (9, {"method": "annealing"}, "choose one of"),
