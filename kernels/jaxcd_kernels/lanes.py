@@ -5,6 +5,9 @@ elementwise loop over contiguous memory, which fills a CPU's vector registers an
 coalesces on a GPU. Library routines would visit the small matrices one at a time.
 """
 
+from functools import reduce
+from itertools import pairwise
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -12,6 +15,8 @@ from jaxtyping import Array, Float
 HIGHEST = lax.Precision.HIGHEST
 # Above this many multiplications a lane, a library product repays its transposes.
 _LARGE_PRODUCT = 4096
+# On a CPU, XLA fuses a product into a sum of up to this many rows, and otherwise stores it first.
+_FUSED_ROWS, _MOST_PIECES = 32, 20
 
 
 def transpose(matrix: Float[Array, "i j lanes"]) -> Float[Array, "j i lanes"]:
@@ -33,6 +38,15 @@ def row_dot(
 ) -> Float[Array, "i lanes"]:
     """The diagonal of ``left @ right.T`` in each lane."""
     return (left * right).sum(1)
+
+
+def dot(left: Float[Array, "i lanes"], right: Float[Array, "i lanes"]) -> Float[Array, " lanes"]:
+    """The inner product in each lane."""
+    pieces = -(-len(left) // _FUSED_ROWS)
+    if pieces > _MOST_PIECES:
+        pieces = 1
+    cuts = [len(left) * index // pieces for index in range(pieces + 1)]
+    return reduce(jnp.add, ((left[i:j] * right[i:j]).sum(0) for i, j in pairwise(cuts)))
 
 
 def shared_matmul(

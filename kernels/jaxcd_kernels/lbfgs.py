@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt
 
+from jaxcd_kernels.lanes import dot
+
 _SUFFICIENT_DECREASE = 1e-4
 # Parameters are on a standardised scale, where a longer move only leaves the basin.
 _LONGEST_MOVE = 0.5
@@ -157,12 +159,12 @@ def _solve(history: History, gradient: Array, diagonal: Array) -> Array:
     slots = (history.newest + 1 + jnp.arange(memory, dtype=jnp.uint32)) % memory
 
     def backward(vector: Array, slot: Array) -> tuple[Array, Array]:
-        alpha = history.weights[slot] * (history.moves[slot] * vector).sum(0)
+        alpha = history.weights[slot] * dot(history.moves[slot], vector)
         return vector - alpha[None] * history.changes[slot], alpha
 
     def forward(vector: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
         slot, alpha = entry
-        beta = history.weights[slot] * (history.changes[slot] * vector).sum(0)
+        beta = history.weights[slot] * dot(history.changes[slot], vector)
         return vector + (alpha - beta)[None] * history.moves[slot], None
 
     vector, alphas = lax.scan(backward, gradient.astype(jnp.float32), slots, reverse=True)
