@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import candidates
-from jaxcd import DataError, Graph
+from jaxcd import DataError, Graph, bitsets, simulate
 
 
 def test_cpdag_is_what_the_members_of_a_class_share():
@@ -67,3 +67,13 @@ def test_names_stay_text_and_latents_avoid_columns():
 def test_bad_graphs_name_the_cause(edges, options, message):
     with pytest.raises(DataError, match=message):
         Graph(edges, **options)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_walk_by_covered_edges_stays_in_the_class(seed):
+    graph = simulate.random_dag(8, edge_probability=0.4, seed=seed)
+    parents, units = bitsets.from_matrix(graph.to_adjacency()), [1 << n for n in range(8)]
+    walks = {bitsets.equivalent(parents, units, np.random.default_rng(n)) for n in range(10)}
+    others = [Graph.from_adjacency(bitsets.as_matrix(walk), graph.measured) for walk in walks]
+    assert {other.cpdag() for other in others} == {graph.cpdag()}
+    assert (len(walks) > 1) == bool(graph.cpdag().undirected)

@@ -57,6 +57,11 @@ class Contest:
             self.monitor.charge(min(length, count - low) * cost, min(length, count - low))
             yield slice(low, low + length)
 
+    @staticmethod
+    def runs(effort: restarts.Effort, guess: object) -> float:
+        """The runs of the optimiser that a fit is charged for. One from a guess is shorter."""
+        return effort.first_starts + 0.7 * (guess is not None)
+
     def scores(
         self, discrepancy: np.ndarray, dimension: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:

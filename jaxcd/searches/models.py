@@ -20,7 +20,7 @@ from jaxcd.searches.ranking import Ranking
 _GREEDY_WORK = 25.0
 _PROOF_WORK = 35.0
 _LONG_SHOT_WORK = 2.0
-_HIERARCHY_GREEDY_WORK = 60.0
+_HIERARCHY_GREEDY_WORK = 100.0
 _HIERARCHY_PROOF_WORK = 250.0
 _OBSERVED_WORK_PER_PAIR = 1.2e-3
 # A class this small is fitted whole in less time than the bounds take to compile.

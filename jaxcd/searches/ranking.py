@@ -112,7 +112,7 @@ class Ranking(Contest):
         self, structures: Structures, effort: restarts.Effort, guess: Moments | None, enter: bool
     ) -> Fitted:
         layout = self.layout(int(structures.labels.max()) + 1)
-        cost = _run_cost(layout) * (effort.first_starts + 0.7 * (guess is not None))
+        cost = _run_cost(layout) * self.runs(effort, guess)
         parts = []
         for piece in self.slices(len(structures.labels), cost):
             some = structures.take(piece).padded(layout.num_latents)

@@ -75,7 +75,7 @@ class Board(Contest):
                 effort,
                 None if guess is None else guess[piece].__getitem__,
             )
-            for piece in self.slices(len(parents), _run_cost(layout) * effort.first_starts)
+            for piece in self.slices(len(parents), _run_cost(layout) * self.runs(effort, guess))
         ]
         discrepancy, _, _, position = map(np.concatenate, zip(*parts, strict=True))
         if dimension is None:

@@ -16,16 +16,19 @@ from jaxcd.engine.restarts import Effort
 from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy, twins
 from jaxcd.searches import clusterings
-from jaxcd.searches.hierarchical import agglomeration, moves
+from jaxcd.searches.hierarchical import agglomeration, guesses, moves
 from jaxcd.searches.hierarchical.board import Board
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd_kernels.layout import path_model
 
 _GLANCE = Effort(1, 0, 1, 3e-3, 0)
+_CARRIED = Effort(0, 0, 0, 3e-3, 0)
 _EFFORT = Effort(2, 0, 2, 1e-3, 200)
 _GAIN = 0.01
-_WIDTH = 6
-_PATIENCE = 3
+# The neighbours of each kind in a round. A round that gains nothing is followed by a wider one.
+_WIDTHS = (2, 6, 16)
+# In units of BIC. A rough fit that trails by more gets no closer look, and a climb no widest round.
+_HOPELESS = 10.0
 _SHAKES = 4
 # The price of a broken condition in each stage of a climb, in units of log n.
 _FINES = (0.5, 4.0, 1e9)
@@ -65,10 +68,12 @@ def run(board: Board, seed: int, num_starts: int, given: Graph | None = None) ->
         climber.ascend(start)
     if board.monitor.best == np.inf:
         return
-    idle = 0
-    while idle < 2 * (num_starts - 1):
+    idle, patience = 0, max(6, len(sample) - 8) if num_starts > 1 else 0
+    while idle < patience:
         before = board.monitor.best
-        climber.ascend(climber.shaken(board.leader.parents))
+        # The best graph outside the class is often fewer moves from the answer than the leader.
+        origin = climber.lowest_summit() if idle % 2 else board.leader.parents
+        climber.ascend(climber.shaken(origin))
         idle = 0 if board.monitor.best < before - _GAIN else idle + 1
     climber.climb(climber.visit([board.leader.parents])[0], _FINES[-1])
 
@@ -77,15 +82,24 @@ class _Climber:
     def __init__(self, board: Board, generator: np.random.Generator) -> None:
         self._board, self._generator = board, generator
         self._size = board.problem.num_measured
+        self._summits: list[_Point] = []
         self._scores: dict[Hashable, float] = {}
         self._entered: set[Hashable] = set()
+        self._positions: dict[Parents, np.ndarray] = {}
 
     def ascend(self, point: _Point) -> None:
         """Climb under rising fines, until the graph is in the class."""
         for fine in _FINES:
             point = self.climb(point, fine * self._board.problem.log_samples)
-            if not point.faults:
+            self._summits.append(point)
+            # Mending its faults would only cost more.
+            if not point.faults or point.bic > self._board.monitor.best:
                 break
+
+    def lowest_summit(self) -> Parents:
+        """The best graph at which a climb has ended, at a moderate fine."""
+        fine = self._board.problem.log_samples
+        return min(self._summits, key=lambda point: point.merit(fine)).parents
 
     def shaken(self, graph: Parents) -> _Point:
         """The graph after a few moves, each among the best of a random kind."""
@@ -97,14 +111,14 @@ class _Climber:
 
     def _near(self, graph: Parents) -> moves.Neighbourhood:
         parents = equivalent(graph, twins(graph, self._size), self._generator)
-        return moves.Neighbourhood(self._board.problem, parents, self._expected(parents))
+        return moves.Neighbourhood(self._board.problem, parents, self._expected(graph))
 
     def climb(self, current: _Point, fine: float) -> _Point:
         """Take the best neighbour until several ever wider rounds bring none that is better."""
         idle = 0
-        while idle < _PATIENCE:
+        while idle < len(_WIDTHS) - (current.bic > self._board.monitor.best + _HOPELESS):
             near = self._near(current.parents)
-            width, graphs = _WIDTH * 2**idle, [near.parents]
+            width, graphs = _WIDTHS[idle], [near.parents]
             for stream in near.kinds():
                 allowed = (graph for graph in stream if self._allowed(graph))
                 if (
@@ -117,14 +131,21 @@ class _Climber:
                     graphs += sorted(pool, key=lambda g: self._rank(g, current))[:width]
                 else:
                     graphs += islice(allowed, width)
-            best = min(self.visit(graphs), key=lambda point: point.merit(fine))
+            best = min(
+                self.visit(graphs, near, current.merit(fine)), key=lambda point: point.merit(fine)
+            )
             if best.merit(fine) < current.merit(fine) - _GAIN:
                 current, idle = best, 0
             else:
                 idle += 1
         return current
 
-    def visit(self, graphs: Iterable[Parents]) -> list[_Point]:
+    def visit(
+        self,
+        graphs: Iterable[Parents],
+        near: moves.Neighbourhood | None = None,
+        rival: float = np.inf,
+    ) -> list[_Point]:
         """Score the graphs, and enter those of the class. Each is fitted once."""
         found = [self._normalised(graph) for graph in dict.fromkeys(graphs)]
         self._board.monitor.charge(sum(len(one.parents) for one in found) * 4e-5)
@@ -136,19 +157,30 @@ class _Climber:
                 fresh[key] = min(fresh.get(key, point), point, key=lambda other: other.faults)
         if fresh:
             member = np.array([point.is_member for point in fresh.values()])
-            self._scores.update(zip(fresh, self._fit(list(fresh.values()), member), strict=True))
+            self._scores.update(
+                zip(fresh, self._fit(list(fresh.values()), member, near, rival), strict=True)
+            )
             self._entered.update(key for key, inside in zip(fresh, member, strict=True) if inside)
         return [p._replace(bic=self._scores[key]) for key, p in zip(keys, points, strict=True)]
 
-    def _fit(self, points: list[_Point], member: np.ndarray) -> np.ndarray:
+    def _fit(
+        self,
+        points: list[_Point],
+        member: np.ndarray,
+        near: moves.Neighbourhood | None,
+        rival: float,
+    ) -> np.ndarray:
         """One rough run for all, and a closer look at the best inside and outside the class."""
         parents = self._board.stacked([point.parents for point in points])
-        fitted = self._board.fit(parents, _GLANCE)
+        guess = near and guesses.carried_over(near.parents, near.expected, parents)
+        fitted = self._board.fit(parents, _CARRIED if near else _GLANCE, guess)
         order = np.argsort(fitted.bic)
         best = np.concatenate([order[member[order]][:2], order[~member[order]][:2]])
-        closer = self._board.fit(parents[best], _EFFORT, fitted.position[best])
-        for whole, part in zip(fitted, closer, strict=True):
-            whole[best] = part
+        if len(best := best[fitted.bic[best] < rival + _HOPELESS]):
+            closer = self._board.fit(parents[best], _EFFORT, fitted.position[best])
+            for whole, part in zip(fitted, closer, strict=True):
+                whole[best] = part
+        self._positions |= {points[index].parents: fitted.position[index].copy() for index in best}
         self._board.keep(parents[member], driver.take(fitted, member))
         return fitted.bic
 
@@ -175,7 +207,9 @@ class _Climber:
     def _expected(self, graph: Parents) -> np.ndarray:
         parents = self._board.stacked([graph])
         layout = self._board.layout(parents.shape[2])
-        position = self._board.fit(parents, _GLANCE).position
+        if len(self._positions.get(graph, ())) != layout.size:
+            self._positions[graph] = self._board.fit(parents, _GLANCE).position[0]
+        position = self._positions[graph][None]
         weights, variance = driver.call(path_model, (layout,), parents[0, :, :, None], position.T)
         size = len(graph)
         return moves.expected_covariance(

@@ -44,7 +44,7 @@ class Neighbourhood:
     """The moves from one graph, as a ranked stream for each kind."""
 
     def __init__(self, problem: Problem, parents: Parents, expected: np.ndarray) -> None:
-        self._problem, self.parents, self._expected = problem, parents, expected
+        self._problem, self.parents, self.expected = problem, parents, expected
         self._size, self._children = problem.num_measured, transposed(parents)
         self._latents = twins(parents, self._size)
         self._units = [1 << node for node in range(self._size)] + self._latents
@@ -85,15 +85,15 @@ class Neighbourhood:
         return parents if all(parents[: self._size]) and is_acyclic(parents) else None
 
     def _residual(self, node: int, causes: int) -> np.ndarray:
-        index, row = list(members(causes)), np.zeros(len(self._expected))
+        index, row = list(members(causes)), np.zeros(len(self.expected))
         row[index] = -np.linalg.solve(
-            self._expected[np.ix_(index, index)], self._expected[index, node]
+            self.expected[np.ix_(index, index)], self.expected[index, node]
         )
         row[node] = 1
         return row
 
     def _local_score(self, node: int, causes: int) -> float:
-        variance = max(self._residual(node, causes) @ self._expected[node], 1e-12)
+        variance = max(self._residual(node, causes) @ self.expected[node], 1e-12)
         problem = self._problem
         return problem.num_samples * np.log(variance) + problem.log_samples * causes.bit_count()
 
@@ -169,8 +169,8 @@ class Neighbourhood:
         found = []
         for unit in (unit for unit in self._latents if unit.bit_count() > 1):
             inside, above = list(members(unit)), union(self.parents, unit)
-            root = np.linalg.cholesky(self._expected[np.ix_(inside, inside)])
-            parts = np.linalg.solve(root, self._expected[inside])
+            root = np.linalg.cholesky(self.expected[np.ix_(inside, inside)])
+            parts = np.linalg.solve(root, self.expected[inside])
             parts /= np.linalg.norm(parts, axis=0) + 1e-12
             family = [other for other in self._units if union(self.parents, other) == unit]
             for group in map(sum, (*combinations(family, 1), *combinations(family, 2))):
@@ -193,7 +193,8 @@ class Neighbourhood:
 
         def misfit(unit: int) -> float:
             index = list(members(union(self._children, unit)))
-            return -np.linalg.eigvalsh(self._misfit[np.ix_(index, index)])[-1]
+            # Turning its edges can leave a unit without children.
+            return -np.linalg.eigvalsh(self._misfit[np.ix_(index, index)]).max(initial=0)
 
         for unit in sorted(self._latents, key=misfit):
             new = 1 << len(self.parents)
@@ -221,7 +222,7 @@ class Neighbourhood:
         """Two units become one, as large as either or as both."""
 
         def closeness(pair: tuple[int, int]) -> float:
-            block = self._expected[np.ix_(members(pair[0]), members(pair[1]))]
+            block = self.expected[np.ix_(members(pair[0]), members(pair[1]))]
             shared = union(self._children, pair[0]) & union(self._children, pair[1])
             return np.linalg.norm(block, 2) + bool(shared)
 
