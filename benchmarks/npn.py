@@ -51,7 +51,9 @@ def run(options: Namespace) -> None:
                         print(json.dumps(found[-1], default=float), file=stream)
     records = pd.DataFrame(found).dropna(subset="SHD")
     ours = records["SHD"].where(records["method"] == "jaxcd")
-    records["ours"] = ours.groupby([records[key] for key in cell]).transform("max")
+    records["ours"] = ours.groupby(
+        [records[key] for key in ("p", "n", "topology", "seed")]
+    ).transform("max")
     print_table(
         {
             "p": size,
@@ -66,7 +68,10 @@ def run(options: Namespace) -> None:
     )
     if options.plots:
         ranked = records[~records["method"].str.endswith("raw")]
-        charts.save(options.plots / "npn.svg", ranked[ranked["p"] == 20], "n", "SHD", "topology")
+        # A mean over the topologies is drawn only where a method finished them all.
+        whole = ranked.groupby(["p", "n", "method"])["topology"].transform("nunique")
+        means = ranked[whole == len(_TOPOLOGIES)].assign(size=ranked["p"].map("p = {}".format))
+        charts.save(options.plots / "npn.svg", means, "n", "SHD", "size", log=True)
         timed = ranked[(ranked["topology"] == _TIMED[0]) & (ranked["n"] == _TIMED[1])]
         charts.save(options.plots / "npn_time.svg", timed, "p", "seconds", "topology", log=True)
 

@@ -43,13 +43,16 @@ def run(
     traces, best = pd.DataFrame(columns=relaxation.Info._fields), np.inf
 
     def relaxed(some: np.ndarray) -> tuple[Relaxation, relaxation.Info]:
-        shared = (problem.correlation, problem.num_samples, schedule)
-        return driver.concatenate(
-            driver.parallel(
-                lambda piece: driver.map_rows(optimise, static, some[piece], lanes, *shared),
-                driver.split(len(some), lanes, lanes),
-            )
-        )
+        """Optimise these restarts, or the first of them if time runs out."""
+        shared, parts = (problem.correlation, problem.num_samples, schedule), []
+        for part in driver.parallel(
+            lambda piece: driver.map_rows(optimise, static, some[piece], lanes, *shared),
+            driver.split(len(some), lanes, lanes),
+        ):
+            parts.append(part)
+            if monitor.is_late():
+                break
+        return driver.concatenate(parts)
 
     with monitor.phase():
         for first in range(0, restarts, length):

@@ -27,22 +27,25 @@ class Monitor:
         self.stage = "starting"
         self.work = 0.0
         self.budget = math.inf
-        #: Whether the time limit or Ctrl-C ended the search.
-        self.cut_short = False
+        self._cut_short = False
         self._deadline = time.monotonic() + time_limit
         self._bar, self._most_work = bar, most_work
 
     def charge(self, work: float, num_fits: int = 0) -> None:
         """Count work that is about to be done, or stop. Nothing stops before a first answer."""
         if self.best < math.inf:
-            self.cut_short |= hosts.is_past(self._deadline)
-            if self.cut_short or self.work + work > self.budget:
+            if self.is_late() or self.work + work > self.budget:
                 raise _Stop
             gap = max(self.best - self.lower_bound, 0)
             self._bar.set_postfix_str(f"best BIC {self.best:.2f}, gap {gap:.1f}", refresh=False)
         self._bar.set_description_str(self.stage, refresh=False)
         self._bar.update(num_fits)
         self.work += work
+
+    def is_late(self) -> bool:
+        """Whether the time limit or Ctrl-C has ended the search."""
+        self._cut_short |= hosts.is_past(self._deadline)
+        return self._cut_short
 
     def prove(self, lower_bound: float) -> None:
         """Record that every structure not yet fitted scores at least this."""
@@ -58,4 +61,4 @@ class Monitor:
         except KeyboardInterrupt:
             if self.best == math.inf:
                 raise
-            self.cut_short = True
+            self._cut_short = True

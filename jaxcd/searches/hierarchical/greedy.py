@@ -172,7 +172,7 @@ class _Climber:
     ) -> np.ndarray:
         """One rough run for all, and a closer look at the best inside and outside the class."""
         parents = self._board.stacked([point.parents for point in points])
-        guess = near and guesses.carried_over(near.parents, near.expected, parents)
+        guess = guesses.carried_over(near.parents, near.expected, parents) if near else None
         fitted = self._board.fit(parents, _CARRIED if near else _GLANCE, guess)
         order = np.argsort(fitted.bic)
         best = np.concatenate([order[member[order]][:2], order[~member[order]][:2]])
