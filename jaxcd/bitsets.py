@@ -68,6 +68,11 @@ def without(parents: Sequence[int], gone: int) -> Parents:
     return tuple(kept)
 
 
+def replaced(parents: Parents, gone: int, heirs: int) -> Parents:
+    """The DAG without some nodes, whose children go to the heirs."""
+    return without([causes | heirs if causes & gone else causes for causes in parents], gone)
+
+
 def adopted(parents: Parents, nodes: int, home: int) -> Parents:
     """The graph in which these nodes have ``home`` for their parents."""
     graph = list(parents)

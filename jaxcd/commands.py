@@ -13,7 +13,7 @@ import pandas as pd
 from platformdirs import user_cache_path
 
 import jaxcd
-from jaxcd import inputs, simulate
+from jaxcd import archive, inputs, simulate
 from jaxcd.errors import DataError
 from jaxcd.reports.spreadsheet import to_csv
 from jaxcd.results import FORMAT_VERSION, plain, to_json
@@ -38,11 +38,9 @@ def run(options: Namespace) -> None:
     elif not (options.out and options.command == "simulate"):
         sys.stdout.write(output.text())
     if options.out:
-        from jaxcd import storage
-
         options.out.mkdir(parents=True, exist_ok=True)
         for name, content in output.files():
-            storage.write(options.out / name, content)
+            archive.write(options.out / name, content)
 
 
 def _check_folder(out: Path, command: str, force: bool) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -117,8 +118,9 @@ def _parsed(rows: Iterator[str], length: int, separator: str, width: int) -> Ite
     """Blocks of rows, parsed a few at a time so that the whole text is never in memory."""
 
     def parse(block: list[str]) -> pd.DataFrame:
-        return pd.read_csv(
-            io.BytesIO("\n".join([separator.join(map(str, range(width))), *block]).encode()),
+        text = "\n".join([separator.join(map(str, range(width))), *block]).encode()
+        read = partial(
+            pd.read_csv,
             sep=separator,
             usecols=range(width),
             index_col=False,
@@ -126,6 +128,14 @@ def _parsed(rows: Iterator[str], length: int, separator: str, width: int) -> Ite
             low_memory=False,
             keep_default_na=False,
             na_values=["", "NA"],
+        )
+        frame = read(io.BytesIO(text))
+        # 2.000 may be two thousand, which only its text can show.
+        whole = [name for name, cells in frame.select_dtypes(float).items() if _is_whole(cells)]
+        return (
+            read(io.BytesIO(text), dtype=dict.fromkeys(whole, str))
+            if whole and b".000" in text
+            else frame
         )
 
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -198,6 +208,11 @@ def _find_header(rows: list[list[str]], width: int) -> tuple[int, bool]:
     while first and numbers[first - 1] and filled[first - 1] - numbers[first - 1] <= len(words):
         first -= 1
     return first, False
+
+
+def _is_whole(cells: pd.Series) -> bool:
+    values = cells.to_numpy()
+    return bool(((values == values.round()) | pd.isna(values)).all())
 
 
 def _is_word(cell: str) -> bool:

@@ -5,6 +5,9 @@ from collections.abc import Collection
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+from jaxtyping import Bool, UInt8
+
 Edge: TypeAlias = tuple[str, str]
 
 
@@ -42,3 +45,16 @@ def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
         arrows.update(found)
     loose = ((min(edge), max(edge)) for edge in edges if edge not in arrows)
     return CPDAG(tuple(sorted(arrows)), tuple(sorted(loose)))
+
+
+def class_keys(dags: Bool[np.ndarray, "batch nodes nodes"]) -> UInt8[np.ndarray, "batch bytes"]:
+    """A row for each DAG, equal exactly for Markov-equivalent ones.
+
+    It holds the skeleton and the edges that take part in a collider, which together fix the
+    colliders (Verma and Pearl, 1990).
+    """
+    skeleton = dags | dags.transpose(0, 2, 1)
+    apart = ~skeleton & ~np.eye(dags.shape[1], dtype=bool)
+    collides = dags & (apart.astype(np.float32) @ dags.astype(np.float32) > 0)
+    both = np.concatenate([skeleton, collides], axis=1)
+    return np.packbits(both.reshape(len(dags), 2 * dags.shape[1] ** 2), axis=1)

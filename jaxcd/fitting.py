@@ -73,8 +73,7 @@ def _fit_observed(problem: Problem, graph: Graph, adjacency: np.ndarray) -> FitR
     weights, variance = np.zeros(adjacency.shape), np.ones(len(adjacency))
     # A node at a time, since one with many parents would pad all the others.
     for node, parents in enumerate(adjacency[:measured, :measured].T):
-        width = max(1, int(parents.sum()))
-        slopes, residual = regress(correlation, correlation[[node]], parents[None], width)
+        slopes, residual = regress(correlation, correlation[[node]], parents[None])
         weights[:measured, node], variance[node] = slopes[0], residual[0]
     discrepancy = max(np.log(variance).sum() + measured - problem.least_deviance, 0.0)
     dimension = int(adjacency.sum()) + measured

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
-from jaxcd.bitsets import Parents, as_set, members, reach, transposed, union, without
+from jaxcd.bitsets import Parents, as_set, members, reach, replaced, transposed, union
 
 # Parent sets are joined into candidate covers up to this size, since unions grow exponentially.
 _LARGEST_UNION = 4
@@ -157,8 +157,7 @@ class Hierarchy:
 
     def merged(self, cover: int, heir: int) -> "Hierarchy":
         """The graph without a cover, whose children go to the heir."""
-        parents = [causes | heir if causes & cover else causes for causes in self.parents]
-        return Hierarchy(without(parents, cover), self.num_measured)
+        return Hierarchy(replaced(self.parents, cover, heir), self.num_measured)
 
     def minimal(self) -> "Hierarchy":
         """Delete the covers that only relay an equally large one."""

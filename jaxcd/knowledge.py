@@ -13,7 +13,7 @@ from jaxcd.bitsets import ancestry
 from jaxcd.equivalence import Edge
 from jaxcd.errors import DataError, check_choice, check_known, listing
 from jaxcd.graph import Graph, as_edge, as_names
-from jaxcd_kernels.bayes.sampler import EdgeRules
+from jaxcd_kernels.rules import EdgeRules
 
 
 class Grouping(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import jax
 
 from jaxcd.columns import default_names
-from jaxcd.engine.dimensions import as_adjacency
 from jaxcd.graph import Graph
+from jaxcd.searches.contest import as_graph
 from jaxcd.searches.continuous import rounded
 from jaxcd_kernels.relaxation import (
     Info,
@@ -37,6 +37,4 @@ def to_graph(
 ) -> Graph:
     """Round a model to the nearest valid 1-factor structure."""
     parents = rounded(jax.device_get(model), min_children).canonical().parents()
-    return Graph.from_adjacency(
-        as_adjacency(parents)[0], names or default_names(len(model.loadings))
-    )
+    return as_graph(parents[0], names or default_names(len(model.loadings)))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jaxcd import archive
 from jaxcd.covariance import Covariance
 from jaxcd.diagnosis import Solution
 from jaxcd.equivalence import CPDAG
@@ -22,13 +23,11 @@ FORMAT_VERSION = 1
 
 
 class Result:
-    """What every result can do. The modules that do it read results, so they load on use."""
+    """What every result can do. The reports read results, so they load on use."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole result, atomically, to a file that ``jaxcd.load`` reads."""
-        from jaxcd import storage
-
-        storage.write(Path(path), storage.to_bytes(self))
+        archive.write(Path(path), archive.to_bytes(self))
 
     def to_html(self) -> str:
         """A self-contained page with the summary, the figures and the tables."""
@@ -144,9 +143,10 @@ class Alternative(NamedTuple):
 class SearchResult(Result):
     """The best structure found, and what is known about the rest.
 
-    ``exact`` says that every structure of the class was fitted or excluded by a bound. No
-    structure has a BIC below ``lower_bound``. ``num_candidates`` counts the fits, and
-    ``class_size`` the equivalence classes searched, where that number is known.
+    ``exact`` says that every structure of the class was fitted or excluded by a bound, given
+    that the local fits came near their optima. No structure has a BIC below ``lower_bound``.
+    ``num_candidates`` counts the fits, and ``class_size`` the equivalence classes searched, where
+    that number is known.
     """
 
     fit: FitResult

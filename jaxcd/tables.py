@@ -142,13 +142,14 @@ def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:
 
 def _decimal_mark(columns: Iterable[pd.Series], path: Path) -> str:
     """A comma if some number has one that cannot separate thousands."""
-    doubtful = None
+    doubtful, settled = None, False
     for cells in columns:
         found = cells[cells.str.contains(",", regex=False, na=False)]
         if not found.str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
             return ","
         doubtful = doubtful or next(iter(found), None)
-    if doubtful:
+        settled |= found.str.contains(r",.*[.,]").any()
+    if doubtful and not settled:
         raise DataError(
             f"{doubtful!r} in {path} may have a decimal comma or a thousands separator. "
             "Say which mark is the decimal one: --decimal , or --decimal ."

@@ -5,7 +5,7 @@ import pytest
 
 import jaxcd
 from jaxcd import DataError, Knowledge, simulate
-from jaxcd.searches.enumeration import class_keys
+from jaxcd.equivalence import class_keys
 
 GROUPS = Knowledge(together=[["x1", "x9"], ["x9", "x4"]], apart=[["x5", "x6"]])
 

@@ -39,7 +39,10 @@ def test_imports_run_one_way():
         for p in paths
     }
     for name, path in names.items():
-        for node in ast.parse(path.read_text("utf-8")).body:
+        tree = ast.parse(path.read_text("utf-8"))
+        # These load their names on first use, and a result's methods call up to the reports.
+        lazy = name in ("jaxcd", "jaxcd.bayes", "jaxcd.results")
+        for node in tree.body if lazy else ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
                 parts = (f"{node.module}.{alias.name}" for alias in node.names)
                 used = {part if part in names else node.module for part in parts}

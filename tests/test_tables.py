@@ -22,6 +22,7 @@ def read(tmp_path, content, **options):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
+        CLEAN.replace(",2,", ",2.000,"),
         CLEAN.replace(",", " , "),
         CLEAN.replace(",,", ",NA,").replace(",", "   "),
         CLEAN.replace(",", ";").replace(".", ","),
@@ -71,7 +72,7 @@ def test_thousands_separators_go(tmp_path):
     content = "a;b\n1.234.567;1\n1.234,5;2\n2,5E3;3\n+,5;4\n"
     assert numbers(read(tmp_path, content))[:, 0].tolist() == [1234567, 1234.5, 2500, 0.5]
     english = content.translate(str.maketrans(".,", ",."))
-    assert numbers(read(tmp_path, english, decimal="."))[:2, 0].tolist() == [1234567, 1234.5]
+    assert numbers(read(tmp_path, english))[:, 0].tolist() == [1234567, 1234.5, 2500, 0.5]
 
 
 def test_an_ambiguous_comma_needs_an_option(tmp_path):
@@ -89,6 +90,7 @@ def test_an_ambiguous_comma_needs_an_option(tmp_path):
         ("a,b\n", "no rows"),
         ("a;b\n1,5;1.234\n2,5;2.345\n", "points in column 'b'"),
         ("a;b\n1,5;1.234\n2,5;12,5\n", "points in column 'b'"),
+        ("a;b\n1.000;2,5\n;3,5\n15.000;1,1\n", "points in column 'a'"),
         (CLEAN + "1,2\n" + "1,2,4\n", "Line 6"),
         (CLEAN + "1,2,3,4\n" + "1,2,4\n", "Line 6"),
         (CLEAN + "Total,2,3\n", "summary row .Total"),

@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import ndtri
 
+from jaxcd import families
 from jaxcd.bayes import draws
 from jaxcd.bitsets import as_matrix
 from jaxcd.engine import driver, hosts
-from jaxcd.searches import families
 from jaxcd_kernels.bayes import ranks, sampler
+from jaxcd_kernels.rules import EdgeRules
 
 #: The sweeps between two returns to the host.
 CHUNK = 50
@@ -35,7 +36,7 @@ class Target(NamedTuple):
     scores: Float[np.ndarray, "nodes rows"]
     ranked: bool
     prior: sampler.Prior
-    rules: sampler.EdgeRules
+    rules: EdgeRules
 
 
 def start(target: Target, chains: int, seed: int) -> sampler.State:
@@ -104,7 +105,7 @@ def sweeps(
     chains: tuple[Array, sampler.State],
     levels: Array,
     prior: sampler.Prior,
-    rules: sampler.EdgeRules,
+    rules: EdgeRules,
 ) -> tuple[sampler.State, tuple[Array, ...]]:
     """The compiled program: a chunk of sweeps for a batch of keys and states."""
 

@@ -10,11 +10,10 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from jaxcd.columns import default_names
-from jaxcd.knowledge import Knowledge
 from jaxcd_kernels.bayes import ranks, sampler
 from jaxcd_kernels.gaussian import total_effects
 from jaxcd_kernels.lanes import HIGHEST
+from jaxcd_kernels.rules import EdgeRules
 
 
 def model(levels: Int[ArrayLike, "rows nodes"], prior: sampler.Prior | None = None) -> None:
@@ -93,7 +92,7 @@ class DagGibbs(MCMCKernel):
         self,
         prior: sampler.Prior | None = None,
         *,
-        rules: sampler.EdgeRules | None = None,
+        rules: EdgeRules | None = None,
         max_parents: int | None = None,
     ) -> None:
         self._prior, self._rules, self._max_parents = prior or sampler.Prior(), rules, max_parents
@@ -137,9 +136,9 @@ class DagGibbs(MCMCKernel):
 
         return (advance if is_prng_key(state.rng_key) else jax.vmap(advance))(state)
 
-    def _inputs(self, levels: ArrayLike) -> tuple[Array, sampler.EdgeRules]:
+    def _inputs(self, levels: ArrayLike) -> tuple[Array, EdgeRules]:
         columns = jnp.asarray(levels).T
-        return columns, self._rules or Knowledge().edge_rules(default_names(len(columns)))
+        return columns, self._rules or EdgeRules.free(len(columns))
 
 
 def _collected(chain: sampler.State, effects: Array, log_posterior: Array) -> dict[str, Array]:

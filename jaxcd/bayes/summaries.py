@@ -6,9 +6,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxcd.bayes.draws import Draws
-from jaxcd.equivalence import cpdag
-from jaxcd.searches.enumeration import class_keys
-from jaxcd_kernels.bayes.sampler import EdgeRules
+from jaxcd.equivalence import class_keys, cpdag
+from jaxcd_kernels.rules import EdgeRules
 
 _SAMPLED = 120
 _RECURS = 30

@@ -1,4 +1,4 @@
-"""The one place that owns devices, threads, precision, padding and progress.
+"""The devices, threads, precision, padding and progress of every host call.
 
 A batch is cut into jobs, which processes and their threads share out. Each call that a job makes is
 sharded over the devices of its process.
@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -257,7 +257,8 @@ def _jit(*key: Any) -> Callable[..., Any]:
         return _cached_jit(*key)
 
 
-@cache
+# Bounded, since a caller's own optimiser is part of the key.
+@lru_cache(maxsize=256)
 def _cached_jit(
     kernel: Callable[..., Any],
     static: tuple[Any, ...],

@@ -47,8 +47,8 @@ def deviances(
     parents = parents.reshape(-1, words)
     counts = sum(np.bitwise_count(word).astype(np.int16) for word in parents.T)
     log_variance, most = np.zeros(len(parents)), int(np.max(counts))
-    # Families go in groups of like size. A small batch takes one width, and so compiles once.
-    low, width = 0, 2 if count > _SMALL_BATCH else max(8, 1 << (most - 1).bit_length())
+    # Families go in groups of like size. A small batch begins wide, and so seldom compiles twice.
+    low, width = 0, 2 if count > _SMALL_BATCH else 8
     while low < most:
         if (group := np.flatnonzero((counts > low) & (counts <= width))).size:
             families = (group.astype(np.int32) % size, parents.take(group, axis=0))

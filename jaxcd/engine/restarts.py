@@ -99,7 +99,9 @@ def _optimise(
         lanes = length = lanes // _SMALL_SHARE
     tolerance = max(effort.precision / max(problem.num_samples, 200), _FINEST)
     policy = Policy(
-        *effort[:3],
+        first_starts=effort.first_starts,
+        per_dissent=effort.per_dissent,
+        most_starts=effort.most_starts,
         same=2 * _SAME_OPTIMUM / problem.num_samples,
         tolerance=tolerance,
         final_steps=effort.final_steps,

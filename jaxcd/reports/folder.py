@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from jaxcd import storage
+from jaxcd import archive
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.reports import exhibits, page
 from jaxcd.reports.spreadsheet import to_csv
@@ -22,7 +22,7 @@ def contents(
     result: FitResult | SearchResult | Posterior, data: pd.DataFrame | None = None
 ) -> Iterator[tuple[str, str | bytes]]:
     """Each file's name and content. The saved result comes first, since it can give the rest."""
-    yield "result.jaxcd", storage.to_bytes(result)
+    yield "result.jaxcd", archive.to_bytes(result)
     yield "report.txt", f"{result}\n"
     yield "result.json", to_json(result.to_dict())
     graph = result.median_graph() if isinstance(result, Posterior) else result.graph

@@ -12,6 +12,7 @@ from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.knowledge import Knowledge, as_knowledge
 from jaxcd.results import SearchResult
 from jaxcd.searches import models
+from jaxcd.searches.contest import Rules
 from jaxcd.searches.monitor import Monitor
 
 MAX_VARIABLES = 200
@@ -87,9 +88,19 @@ def search(
         monitor = Monitor(seconds, bar)
         problem = Problem(as_covariance(data, ranks=ranks))
         most = models.most_latents(problem, model, max_latents, min_children)
-        rules = models.Rules(most, min_children, top, criterion, as_knowledge(knowledge))
+        rules = Rules(most, min_children, top, criterion, as_knowledge(knowledge))
         plan = models.Plan(model, method, seed, seconds < math.inf, (optimiser, restarts, steps))
-        hosts.check_same(problem.fingerprint(), rules, plan[:4], restarts, steps, bootstrap)
+        hosts.check_same(
+            problem.fingerprint(),
+            rules,
+            model,
+            method,
+            seed,
+            restarts,
+            steps,
+            bootstrap,
+            plan.timed,
+        )
         result = models.run(problem, monitor, rules, plan)
         if bootstrap:
             # SciPy's optimisers are slow to import.

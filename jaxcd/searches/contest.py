@@ -1,7 +1,7 @@
 """What the searches for latent structures share: the variables' order, scores and the answer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ from jaxcd_kernels.layout import Layout
 # In nominal seconds: the work between two looks at the clock, and that of the final refits.
 _SLICE = 2.0
 _FINAL_WORK = 2.0
+# What a run from a guess costs, as a share of one from scratch.
+_FROM_GUESS = 0.7
 
 
 class Rules(NamedTuple):
@@ -50,17 +52,19 @@ class Contest:
         self.num_fitted = 0
         self._complete = True
 
-    def slices(self, count: int, cost: float) -> Iterator[slice]:
-        """Cut a batch of fits, at a nominal cost each, into pieces that the budget allows."""
-        length = driver.batch_size(max(8, int(_SLICE / cost)))
-        for low in range(0, count, length):
-            self.monitor.charge(min(length, count - low) * cost, min(length, count - low))
+    def slices(
+        self, count: int, layout: Layout, effort: restarts.Effort, guessed: bool
+    ) -> Iterator[slice]:
+        """Cut a batch of fits into pieces that the budget allows."""
+        cost = _run_cost(layout) * (effort.first_starts + _FROM_GUESS * guessed)
+        unit, low = max(8, int(_SLICE / cost)), 0
+        while low < count:
+            # A GPU takes many units at once, but no more of them than the budget has left.
+            units = min(driver.batch_size(1), max(1, self.monitor.work_left / (unit * cost)))
+            length = min(int(units) * unit, count - low)
+            self.monitor.charge(length * cost, length)
             yield slice(low, low + length)
-
-    @staticmethod
-    def runs(effort: restarts.Effort, guess: object) -> float:
-        """The runs of the optimiser that a fit is charged for. One from a guess is shorter."""
-        return effort.first_starts + 0.7 * (guess is not None)
+            low += length
 
     def scores(
         self, discrepancy: np.ndarray, dimension: np.ndarray
@@ -89,24 +93,19 @@ class Contest:
                 "for a sample."
             )
         if not found:
+            late = " in the time allowed" * self.monitor.is_late()
             raise DataError(
-                f"No structure was found with at most {self.max_latents} latents that keeps "
+                f"No structure was found{late} with at most {self.max_latents} latents that keeps "
                 f"{self.grouping.text}. Relax the knowledge, or allow more or smaller factors."
             )
 
     @staticmethod
-    def final_effort(cost: float) -> restarts.Effort:
-        """The refit of the leaders, when one start of each has this nominal cost."""
+    def final_effort(layout: Layout, num_leaders: int) -> restarts.Effort:
+        """The refit of the leaders."""
+        cost = num_leaders * _run_cost(layout)
         starts = min(int(_FINAL_WORK / cost) // 2, restarts.THOROUGH.first_starts)
         effort = restarts.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
         return effort if starts else effort._replace(precision=1e-5, final_steps=600)
-
-    @staticmethod
-    def graph(parents: Bool[np.ndarray, "nodes latents"], problem: Problem) -> Graph:
-        """Name a structure whose unused latents come last."""
-        size = problem.num_measured + int(parents.any(0).sum())
-        adjacency = as_adjacency(parents[None])[0, :size, :size]
-        return Graph.from_adjacency(adjacency, problem.covariance.names)
 
     def result(
         self,
@@ -117,7 +116,7 @@ class Contest:
         order: Int[np.ndarray, " batch"],
     ) -> tuple[FitResult, tuple[Alternative, ...]]:
         """The winner's fit and the runners-up, from fits in the user's order of columns."""
-        graphs = [self.graph(one, self.original) for one in parents]
+        graphs = [as_graph(one, self.original.covariance.names) for one in parents]
         winner, *others = order[: self.top + 1]
         optimum = driver.take(optima, [winner])
         fit = fitting.describe(self.original, graphs[winner], layout, parents[[winner]], optimum)
@@ -125,3 +124,16 @@ class Contest:
             Alternative(graphs[i], float(bic[i]), max(float(bic[i] - bic[winner]), 0.0))
             for i in others
         )
+
+
+def as_graph(parents: Bool[np.ndarray, "nodes latents"], names: Sequence[str]) -> Graph:
+    """Name a structure whose unused latents come last."""
+    size = len(names) + int(parents.any(0).sum())
+    return Graph.from_adjacency(as_adjacency(parents[None])[0, :size, :size], names)
+
+
+def _run_cost(layout: Layout) -> float:
+    """The nominal seconds of one run of the optimiser."""
+    measured, latents = layout.num_measured, layout.num_latents
+    fixed, by_core, by_data = (2e-5, 1.2e-7, 3e-8) if layout.single_parent else (5e-5, 2e-6, 1e-7)
+    return fixed + by_core * measured * latents**2 + by_data * measured**2 * latents

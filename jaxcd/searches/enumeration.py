@@ -6,7 +6,9 @@ from itertools import combinations, permutations
 from math import comb
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool
+
+from jaxcd.equivalence import class_keys
 
 #: The number of Markov equivalence classes on 0, 1, 2, ... labelled nodes (Gillispie and
 #: Perlman, 2002).
@@ -53,19 +55,6 @@ def partitions(num_items: int, num_groups: int, min_size: int) -> Iterator[tuple
 
     if num_items >= num_groups * min_size:
         yield from place(tuple(range(num_items)), 0)
-
-
-def class_keys(dags: Bool[np.ndarray, "batch nodes nodes"]) -> UInt8[np.ndarray, "batch bytes"]:
-    """A row for each DAG, equal exactly for Markov-equivalent ones.
-
-    It holds the skeleton and the edges that take part in a collider, which together fix the
-    colliders (Verma and Pearl, 1990).
-    """
-    skeleton = dags | dags.transpose(0, 2, 1)
-    apart = ~skeleton & ~np.eye(dags.shape[1], dtype=bool)
-    collides = dags & (apart.astype(np.float32) @ dags.astype(np.float32) > 0)
-    both = np.concatenate([skeleton, collides], axis=1)
-    return np.packbits(both.reshape(len(dags), 2 * dags.shape[1] ** 2), axis=1)
 
 
 def distinct_rows(rows: np.ndarray) -> np.ndarray:

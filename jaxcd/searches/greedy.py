@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from jaxcd.engine import driver
 from jaxcd.engine.restarts import Effort
 from jaxcd.engine.routes import resized
 from jaxcd.graph import Graph
@@ -72,9 +73,7 @@ class _Climber:
 
     def _best(self, near: Neighbourhood, candidates: Iterable[Candidate]) -> Fitted | None:
         size = min(near.size + 1, self._ranking.max_latents)
-        structures, guesses = zip(*(_guess(near, one, size) for one in candidates), strict=True)
-        batch = Structures(*map(np.concatenate, zip(*structures, strict=True)))
-        guess = Moments(*map(np.concatenate, zip(*guesses, strict=True)))
+        batch, guess = driver.concatenate(_guess(near, one, size) for one in candidates)
         unseen = []
         for index, row in enumerate(batch.padded(self._ranking.max_latents).signatures()):
             if (signature := row.tobytes()) not in self._seen:

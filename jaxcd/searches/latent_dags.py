@@ -12,7 +12,8 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.searches.enumeration import class_keys, distinct_rows
+from jaxcd.equivalence import class_keys
+from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.sets import bits, spans
 
 #: The statements number k (k - 1) 2**(k - 3), and the families k 3**(k - 1).

@@ -18,7 +18,8 @@ class Monitor:
     """What a search has found, what it has proven, and whether it may go on.
 
     Work is counted in nominal seconds of one core, from the sizes of the batches alone, so a
-    budget stops a search at the same point on every machine.
+    budget stops a search at the same point on every CPU. A GPU's larger batches prune in another
+    order, and can move that point a little.
     """
 
     def __init__(self, time_limit: float, bar: tqdm, most_work: float = math.inf) -> None:
@@ -27,13 +28,18 @@ class Monitor:
         self.stage = "starting"
         self.work = 0.0
         self.budget = math.inf
-        self._cut_short = False
+        self._cut_short, self._phases_ended = False, 0
         self._deadline = time.monotonic() + time_limit
         self._bar, self._most_work = bar, most_work
 
+    @property
+    def work_left(self) -> float:
+        """What remains of this phase's budget."""
+        return self.budget - self.work
+
     def charge(self, work: float, num_fits: int = 0) -> None:
-        """Count work that is about to be done, or stop. Nothing stops before a first answer."""
-        if self.best < math.inf:
+        """Count work that is about to be done, or stop. The first phase goes on to an answer."""
+        if self.best < math.inf or self._phases_ended:
             if self.is_late() or self.work + work > self.budget:
                 raise _Stop
             gap = max(self.best - self.lower_bound, 0)
@@ -62,3 +68,4 @@ class Monitor:
             if self.best == math.inf:
                 raise
             self._cut_short = True
+        self._phases_ended += 1

@@ -10,12 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxcd import families
 from jaxcd.bitsets import ancestry, as_matrix, as_set, equivalent, from_matrix, is_acyclic
-from jaxcd.searches import families
 from jaxcd.searches.ranking import Fitted, Ranking
-
-# Latent correlations are estimates, and may be singular.
-_SHRINKAGE = 1e-4
 
 
 class Candidate(NamedTuple):
@@ -34,7 +31,7 @@ def proposed_dags(
     Measurement error makes the evidence weaker than it looks, so the penalty is varied.
     """
     size, problem = len(correlation), ranking.problem
-    shrunk = (1 - _SHRINKAGE) * correlation + _SHRINKAGE * np.eye(size)
+    shrunk = families.shrunk(correlation)
     for factor in (1.5, 3, 6):
         scores = families.Families(shrunk, problem.num_samples, factor * problem.log_samples)
         best = min(families.search(scores, generator, 1 + size // 3))
@@ -173,10 +170,8 @@ class Neighbourhood:
 
     def _changes(self, dag: np.ndarray, node: int) -> Float[np.ndarray, " latents"]:
         """A guess at what adding or dropping each parent does to the score."""
-        spread = np.sqrt(np.diag(self._expected))
-        matrix = (self._expected / np.outer(spread, spread) + 1e-4 * np.eye(self.size)) / (1 + 1e-4)
-        parents = as_set(np.flatnonzero(dag[:, node]))
-        change = families.Families(matrix, 1, 0).toggles(node, parents)[1]
+        scores = families.Families(families.shrunk(self._expected), 1, 0)
+        change = scores.toggles(node, as_set(np.flatnonzero(dag[:, node])))[1]
         change[node] = np.inf
         return change
 

@@ -5,14 +5,16 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
+from jaxcd import families
 from jaxcd.bitsets import ancestry, as_matrix
 from jaxcd.engine.problem import Problem
+from jaxcd.equivalence import class_keys
 from jaxcd.fitting import fit
 from jaxcd.graph import Graph
 from jaxcd.results import Alternative, FitResult
-from jaxcd.searches import families, subsets
+from jaxcd.searches import subsets
 from jaxcd.searches.contest import Rules
-from jaxcd.searches.enumeration import class_keys, distinct_rows
+from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.monitor import Monitor
 
 _RESTARTS = 200

@@ -12,10 +12,17 @@ from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import search_layout
 from jaxcd.graph import Graph
 from jaxcd.results import Alternative, FitResult
-from jaxcd.searches.contest import Contest, Rules
+from jaxcd.searches.contest import Contest, Rules, as_graph
 from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.monitor import Monitor
-from jaxcd.searches.structures import Moments, Structures, reordered, to_moments, to_position
+from jaxcd.searches.structures import (
+    Moments,
+    Structures,
+    latent_order,
+    reordered,
+    to_moments,
+    to_position,
+)
 from jaxcd_kernels.layout import Layout
 
 
@@ -89,9 +96,8 @@ class Ranking(Contest):
 
     def best_graph(self) -> Graph:
         """The best structure so far."""
-        return self.graph(
-            self._leaders[0].structures.take(slice(1)).canonical().parents()[0], self.problem
-        )
+        parents = self._leaders[0].structures.take(slice(1)).canonical().parents()[0]
+        return as_graph(parents, self.problem.covariance.names)
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
         """Refit the leaders from more starts: the winner's fit, and the runners-up."""
@@ -101,9 +107,11 @@ class Ranking(Contest):
         (labels, dags), (loadings, noise, correlation) = leaders.padded(layout.num_latents)[:2]
         structures = Structures(labels[:, back], dags)
         guess = Moments(
-            loadings[:, back], noise[:, back], reordered(correlation, structures.latent_order())
+            loadings[:, back],
+            noise[:, back],
+            reordered(correlation, latent_order(structures.parents())),
         )
-        effort = self.final_effort(len(labels) * _run_cost(layout))
+        effort = self.final_effort(layout, len(labels))
         final, optima = self._fit(self.original, layout, structures.canonical(), effort, guess)
         order = np.argsort(final.value, kind="stable")
         return self.result(layout, final.structures.parents(), optima, final.bic, order)
@@ -112,9 +120,8 @@ class Ranking(Contest):
         self, structures: Structures, effort: restarts.Effort, guess: Moments | None, enter: bool
     ) -> Fitted:
         layout = self.layout(int(structures.labels.max()) + 1)
-        cost = _run_cost(layout) * self.runs(effort, guess)
         parts = []
-        for piece in self.slices(len(structures.labels), cost):
+        for piece in self.slices(len(structures.labels), layout, effort, guess is not None):
             some = structures.take(piece).padded(layout.num_latents)
             start = None if guess is None else guess.take(piece).padded(layout.num_latents)
             parts.append(self._fit(self.problem, layout, some, effort, start)[0])
@@ -156,9 +163,3 @@ class Ranking(Contest):
             pool = pool.take(np.argsort(pool.value, kind="stable"))
             self._leaders = [pool.take(distinct_rows(pool.structures.signatures())[:room])]
             self.monitor.best = float(pool.bic[0])
-
-
-def _run_cost(layout: Layout) -> float:
-    """The nominal seconds of one run of the optimiser."""
-    measured, latents = layout.num_measured, layout.num_latents
-    return 2e-5 + 1.2e-7 * measured * latents**2 + 3e-8 * measured**2 * latents

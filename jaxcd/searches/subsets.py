@@ -1,6 +1,7 @@
 """The best DAG without latents, by dynamic programming over subsets on one device."""
 
 from math import comb
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +12,10 @@ from jaxcd.bitsets import Parents, members
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
-from jaxcd.searches.families import Families
+from jaxcd.families import Families
 from jaxcd.searches.monitor import Monitor
-from jaxcd_kernels.subsets import best_sinks, best_within, without
+from jaxcd_kernels.regression import subset_log_determinants
+from jaxcd_kernels.subsets import best_sinks, best_within, place_of
 
 #: The limit on a CPU. A GPU's memory sets its own, up to what a 32-bit set can hold.
 MAX_ON_CPU = 26
@@ -42,7 +44,12 @@ def check_size(num_measured: int) -> None:
 def best_dag(problem: Problem, families: Families, monitor: Monitor) -> tuple[Parents, float]:
     """The DAG with the least sum of local scores, and that sum."""
     size = problem.num_measured
-    table, best = driver.launch(_tables, (), problem.subset_table)
+    table: Any = (
+        problem.subset_table
+        if driver.on_cpu()
+        else driver.launch(subset_log_determinants, (), problem.correlation)
+    )
+    table, best = driver.launch(_tables, (), table, donate=not driver.on_cpu())
 
     def tabulate(node: int) -> Array:
         rules = np.array([node, families.required[node], families.allowed[node]], np.int32)
@@ -83,7 +90,7 @@ def _best_parents(within: Array, node: int, chosen: int) -> tuple[int, float]:
     """Drop every member of a set without which the node's least score stays the same."""
 
     def score(parents: int) -> float:
-        return driver.call(lax.dynamic_index_in_dim, (), within, without(parents, node)).item()
+        return driver.call(lax.dynamic_index_in_dim, (), within, place_of(parents, node)).item()
 
     least = score(chosen)
     for other in members(chosen):

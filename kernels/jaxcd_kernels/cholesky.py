@@ -51,3 +51,17 @@ def _with_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tu
     lower = (jnp.tril(whitened) + jnp.tril(whitened.T, -1)) / 2
     product = partial(jnp.matmul, precision=HIGHEST)
     return (factor, root), (product(factor, lower), -product(lower, root))
+
+
+def log_determinant(matrix: Float[Array, "size size"]) -> Float[Array, ""]:
+    """NaN if the matrix is not positive definite."""
+    return 2 * jnp.log(jnp.diag(with_inverse(matrix)[0])).sum()
+
+
+@partial(jnp.vectorize, signature="(n,n),(n)->(n)")
+def solve(
+    matrix: Float[Array, "size size"], vector: Float[Array, " size"]
+) -> Float[Array, " size"]:
+    """``inverse(matrix) @ vector``, over any leading axes."""
+    root = with_inverse(matrix)[1]
+    return (root * (root * vector[None]).sum(1, keepdims=True)).sum(0)

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxcd_kernels.acyclic import bit_sets, is_acyclic
 from jaxcd_kernels.batch import Fits, lanes_for
+from jaxcd_kernels.cholesky import log_determinant
 from jaxcd_kernels.gaussian import check_shapes, deviance, implied_covariance
 from jaxcd_kernels.jacobian import dimension
 from jaxcd_kernels.layout import Layout, path_model
@@ -23,6 +24,8 @@ from jaxcd_kernels.starts import NUM_STARTS
 _MAX_STEPS = 1000
 # Only the best start goes on from this tolerance to the finest.
 _ROUGH = 1e-9
+# The lanes of a GPU, in units of those of one core.
+_GPU_LANES = 128
 
 
 class Fit(NamedTuple):
@@ -48,7 +51,7 @@ def fit(
     It minimises the discrepancy ``log|Sigma| + trace(inverse(Sigma) S) - log|S| - m`` over
     weights and non-negative noise variances: by regression without latents, and otherwise
     as the best of ``num_starts`` local optimisations. A cyclic graph, or a covariance that
-    is not positive definite, gets an infinite discrepancy and ``converged=False``.
+    is not positive definite, gets an infinite discrepancy, NaN parameters and ``converged=False``.
 
     Two promises make it several times faster, and a graph that breaks one fails like a cyclic one.
     ``leaves=True`` says that no measured variable has an effect, as in a factor model.
@@ -73,7 +76,7 @@ def fit(
     spread = jnp.sqrt(jnp.diag(lax.stop_gradient(covariance)))
     correlation = covariance / jnp.outer(spread, spread)
     frozen = lax.stop_gradient(correlation)
-    definite = jnp.isfinite(_log_determinant(frozen))
+    definite = jnp.isfinite(log_determinant(frozen))
     valid = definite & is_acyclic(bit_sets(adjacency)) & ~adjacency[: layout.num_leaves].any()
     width = len(adjacency) if max_parents is None else max_parents
     valid &= adjacency.sum(0).max() <= width
@@ -85,11 +88,11 @@ def fit(
     if layout.num_latents:
         weights, variance, converged = _optimise(layout, frozen, adjacency, num_starts)
     else:
-        weights, variance = regress(frozen, frozen, adjacency.T, min(max(width, 1), measured))
+        weights, variance = regress(frozen, frozen, adjacency.T, width)
         weights, converged = weights.T, valid
 
     implied = implied_covariance(weights, variance, layout.num_measured)
-    discrepancy = deviance(correlation, implied) - _log_determinant(correlation) - len(implied)
+    discrepancy = deviance(correlation, implied) - log_determinant(correlation) - len(implied)
     valid &= jnp.isfinite(discrepancy)
     scale = jnp.pad(spread, (0, layout.num_latents), constant_values=1)
     return Fit(
@@ -126,7 +129,7 @@ def bic(
     free = dimension(adjacency, len(covariance), max_edges=max_edges)
     valid = jnp.isfinite(discrepancy) & (free >= 0)
     usable = jnp.where(valid, covariance, jnp.eye(len(covariance), dtype=discrepancy.dtype))
-    saturated = _log_determinant(usable) + len(covariance) * (1 + math.log(2 * math.pi))
+    saturated = log_determinant(usable) + len(covariance) * (1 + math.log(2 * math.pi))
     size = jnp.asarray(num_samples, discrepancy.dtype)
     value = size * (jnp.where(valid, discrepancy, 0) + saturated) + free * jnp.log(size)
     return jnp.where(valid, value, jnp.inf)
@@ -144,13 +147,24 @@ def _optimise(
 def _queued(layout: Layout, num_starts: int) -> Callable[[Array, Array], Fits]:
     """``best_fits``, which under ``vmap`` queues all graphs, so that none waits for the slowest."""
 
+    device = jax.default_device.value or jax.default_backend()
+    platform = getattr(device, "platform", device)
+
     def plain(correlation: Array, parents: Array) -> Fits:
         finest = float(jnp.finfo(correlation.dtype).eps) ** 0.8
-        tolerance = max(_ROUGH, finest)
-        policy = Policy(num_starts, 0, num_starts, 0, tolerance, _MAX_STEPS, math.inf, finest)
+        policy = Policy(
+            first_starts=num_starts,
+            per_dissent=0,
+            most_starts=num_starts,
+            same=0,
+            tolerance=max(_ROUGH, finest),
+            final_steps=_MAX_STEPS,
+            polish_below=math.inf,
+            finest=finest,
+        )
         present, tasks = jnp.ones(len(parents), bool), len(parents) * num_starts
         position = jnp.zeros((len(parents), layout.size), correlation.dtype)
-        lanes = min(tasks, lanes_for(layout) * (1 if jax.default_backend() == "cpu" else 128))
+        lanes = min(tasks, lanes_for(layout) * (1 if platform == "cpu" else _GPU_LANES))
         graphs = Graphs(parents, position, ~present, present)
         return best_fits(layout, lanes, min(tasks, 32 * lanes), graphs, correlation, policy)
 
@@ -158,15 +172,12 @@ def _queued(layout: Layout, num_starts: int) -> Callable[[Array, Array], Fits]:
 
     @queued.def_vmap
     def _(size: int, batched: list[bool], correlation: Array, parents: Array) -> tuple[Fits, Fits]:
-        if batched[0]:
-            fits = jax.vmap(plain, (0, 0 if batched[1] else None))(correlation, parents)
+        if batched[0] or not size:
+            axes = tuple(0 if mapped else None for mapped in batched)
+            fits = jax.vmap(plain, axes)(correlation, parents)
         else:
             fits = queued(correlation, parents.reshape(-1, *parents.shape[2:]))
             fits = jax.tree.map(lambda part: part.reshape(size, -1, *part.shape[1:]), fits)
         return fits, jax.tree.map(lambda _: True, fits)
 
     return queued
-
-
-def _log_determinant(matrix: Array) -> Array:
-    return 2 * jnp.log(jnp.diag(jnp.linalg.cholesky(matrix))).sum()

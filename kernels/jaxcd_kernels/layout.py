@@ -95,14 +95,18 @@ def acts_on_noise(unshared: Any, has_parents: Any) -> Any:
 
 
 def pack(parameters: Parameters) -> Float[Array, "size lanes"]:
-    """Flatten parameters into one vector a lane."""
-    return jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in parameters])
+    """Flatten parameters into one vector a lane, in NumPy or JAX."""
+    return parameters.core.__array_namespace__().concatenate(
+        [part.reshape(-1, part.shape[-1]) for part in parameters]
+    )
 
 
-def unpack(layout: Layout, position: Float[Array, "size lanes"]) -> Parameters:
+def unpack(layout: Layout, position: Any) -> Parameters:
     """The inverse of ``pack``."""
     core, leaves, lanes = layout.num_core, layout.num_leaves, position.shape[1]
-    block, loadings, noise = jnp.split(position, [core**2, layout.size - leaves])
+    block, loadings, noise = position.__array_namespace__().split(
+        position, [core**2, layout.size - leaves]
+    )
     return Parameters(
         block.reshape(core, core, lanes), loadings.reshape(leaves, layout.width, lanes), noise
     )

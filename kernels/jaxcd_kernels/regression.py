@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxcd_kernels.acyclic import bit_sets, first_members, is_acyclic
+from jaxcd_kernels.cholesky import solve
 from jaxcd_kernels.lanes import identity
 
 # Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
@@ -18,14 +19,15 @@ def regress(
     correlation: Float[Array | np.ndarray, "*batch nodes nodes"],
     cross: Float[Array | np.ndarray, "*batch children nodes"],
     parents: Bool[Array | np.ndarray, "*batch children nodes"],
-    width: int,
+    width: int | None = None,
 ) -> tuple[Any, Any]:
     """Each child's weights on all nodes, and its residual variance, in NumPy or JAX.
 
     ``cross`` holds the children's correlations with the nodes. No child may have more than
-    ``width`` parents, and ``width`` is at least 1.
+    ``width`` parents, which must be given if they are traced.
     """
     xp, size = cross.__array_namespace__(), cross.shape[-1]
+    width = min(max(int(parents.sum(-1).max()) if width is None else width, 1), size)
     index = xp.argsort(~parents, axis=-1, stable=True)[..., :width]
     present, cross = (xp.take_along_axis(part, index, -1) for part in (parents, cross * parents))
     cells = index[..., None] * size + index[..., None, :]
@@ -33,7 +35,7 @@ def regress(
     block = xp.take_along_axis(flat, cells.reshape(*flat.shape[:-1], -1), -1).reshape(cells.shape)
     padding = xp.broadcast_to(xp.eye(width, dtype=cross.dtype), cells.shape)
     block = xp.where(present[..., None] & present[..., None, :], block, padding)
-    slopes = xp.linalg.solve(block, cross[..., None])[..., 0]
+    slopes = np.linalg.solve(block, cross[..., None])[..., 0] if xp is np else solve(block, cross)
     weights = xp.take_along_axis(slopes, xp.maximum(parents.cumsum(-1) - 1, 0), -1) * parents
     return weights, 1 - (slopes * cross).sum(-1)
 
@@ -67,7 +69,7 @@ def subset_log_determinants(
 
     Variables are decided one at a time. Each lane holds the covariance of the undecided
     ones given its subset, so the whole table costs a constant for each entry. A NumPy input is
-    computed by NumPy, which is done before this would have compiled.
+    computed by NumPy, which on a CPU is as fast and need not compile.
     """
     xp = correlation.__array_namespace__()
     left = correlation[:, :, None]

@@ -15,6 +15,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxcd_kernels import noise
+from jaxcd_kernels.cholesky import log_determinant
 from jaxcd_kernels.gaussian import check_shapes, deviance, implied_covariance
 from jaxcd_kernels.lanes import HIGHEST
 
@@ -147,7 +148,7 @@ def loss(
     """
     correlation = _standardised(covariance)
     implied = model.implied(*model.masks(key, temperature))
-    least = 2 * jnp.log(jnp.diag(jnp.linalg.cholesky(correlation))).sum() + len(correlation)
+    least = log_determinant(correlation) + len(correlation)
     size = jnp.asarray(num_samples, correlation.dtype)
     edges = model.probabilities()[1].sum()
     return (deviance(correlation, implied) - least + edges * jnp.log(size) / size) / 2

@@ -53,13 +53,13 @@ def best_sinks(
     for node, scores in enumerate(within):
         possible = (sets >> node & 1 == 1) & (before[node] & ~sets == 0)
         rest = jnp.where(possible, sets ^ (1 << node), 0)
-        value = best[rest] + scores[without(rest, node)]
+        value = best[rest] + scores[place_of(rest, node)]
         lower = possible & (value < least)
         least, sinks = jnp.where(lower, value, least), jnp.where(lower, node, sinks)
     return least, sinks
 
 
-def without(sets: Any, node: int) -> Any:
+def place_of(sets: Any, node: int) -> Any:
     """The place of sets that lack a node in that node's table."""
     return (sets >> (node + 1) << node) | (sets & ((1 << node) - 1))
 

@@ -5,7 +5,12 @@ from hypothesis import strategies as st
 
 import jaxcd
 from benchmarks import candidates
-from jaxcd.engine import driver
+from jaxcd.engine import driver, restarts
+from jaxcd.engine.problem import Problem
+from jaxcd.searches.contest import Contest, Rules
+from jaxcd.searches.enumeration import equivalence_classes as classes
+from jaxcd.searches.monitor import Monitor
+from jaxcd_kernels.layout import Layout
 
 
 @given(st.integers(0, 500), st.integers(1, 60), st.integers(1, 60))
@@ -49,6 +54,23 @@ def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch)
     monkeypatch.setattr(driver, "_GPU_SCALE", 2)
     for batch, bic in zip(batches, expected, strict=True):
         np.testing.assert_allclose(jaxcd.score(holzinger, batch).bic, bic, atol=1e-4, rtol=0)
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxcd.searches.observed.Search.greedy", lambda *_: None)
+        found = jaxcd.search(holzinger.iloc[:, :5], model="observed", method="exact")
+    assert found.bic == pytest.approx(jaxcd.score(found.fit.covariance, classes(5)).bic.min())
+
+
+def test_a_budget_buys_as_many_fits_in_large_batches(holzinger, monkeypatch):
+    def bought(scale):
+        monkeypatch.setattr(driver, "_local_scale", lambda: scale)
+        monitor = Monitor(np.inf, driver.progress_bar(False, ""))
+        monitor.best, pieces = 0, []
+        contest = Contest(Problem(jaxcd.Covariance.from_data(holzinger)), monitor, Rules(3))
+        with monitor.phase(35):
+            pieces.extend(contest.slices(10**7, Layout(9, 3, 9), restarts.GLANCE, False))
+        return pieces[-1].stop
+
+    assert 0 < bought(1) == bought(64) < 10**7
 
 
 @pytest.mark.parametrize(("gigabytes", "scale"), [(0.1, 1), (6, 8), (60, 64), (105, 64)])

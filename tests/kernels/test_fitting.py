@@ -58,6 +58,8 @@ def test_the_promise_of_leaves_changes_no_fit_and_is_checked(x64, covariance, th
     graphs[1, 0, 1] = True
     bic = jax.vmap(partial(kernels.bic, covariance, num_samples=301, leaves=True))(graphs)
     assert bic.tolist() == pytest.approx([LAVAAN_BIC, np.inf], abs=1e-4)
+    none = jax.eval_shape(jax.vmap(partial(kernels.fit, covariance)), graphs[:0])
+    assert none.discrepancy.shape == (0,)
 
 
 def test_a_batch_of_covariances_times_a_batch_of_graphs(x64, covariance):

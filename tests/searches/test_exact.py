@@ -8,9 +8,10 @@ from benchmarks import agreement
 from jaxcd import DataError, metrics, simulate
 from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
+from jaxcd.equivalence import class_keys
 from jaxcd.searches import exhaustive, latent_dags, partitions
 from jaxcd.searches.contest import Rules
-from jaxcd.searches.enumeration import class_keys, equivalence_classes
+from jaxcd.searches.enumeration import equivalence_classes
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.ranking import Ranking
 from jaxcd.searches.structures import Structures

@@ -96,3 +96,9 @@ def test_sizes_past_the_limits_are_refused(generator):
         search(generator.normal(size=(50, 15)), method="exact")
     with pytest.raises(DataError, match="a hierarchy needs 4"):
         search(generator.normal(size=(50, 3)))
+
+
+def test_knowledge_that_cannot_be_met_still_ends_at_the_time_limit(generator):
+    facts = Knowledge(apart=[[f"x{n + 1}" for n in range(8)]])
+    with pytest.raises(DataError, match="in the time allowed"):
+        search(generator.normal(size=(50, 8)), method="exact", knowledge=facts, time_limit=1e-3)

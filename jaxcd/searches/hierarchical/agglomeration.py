@@ -29,7 +29,7 @@ def starts(problem: Problem, max_latents: int, monitor: Monitor) -> Iterator[Par
     @cache
     def excess(columns: int) -> np.ndarray:
         """For each rank, the normal score of the chi-square that it leaves."""
-        monitor.work += 1e-4
+        monitor.charge(1e-4)
         cells = np.ix_(members(columns), members(columns))
         # The inverse of this product has the eigenvalues 1 - rho**2.
         root = np.linalg.cholesky(sample[cells])

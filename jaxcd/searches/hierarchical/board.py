@@ -8,16 +8,17 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxcd.bitsets import Parents, as_matrix, from_matrix
-from jaxcd.engine import restarts
+from jaxcd.engine import driver, positions, restarts
 from jaxcd.engine.dimensions import as_adjacency, dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import as_parents, resized, search_layout
 from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.results import Alternative, FitResult
-from jaxcd.searches.contest import Contest, Rules
+from jaxcd.searches.contest import Contest, Rules, as_graph
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd.searches.monitor import Monitor
+from jaxcd.searches.structures import latent_order, reordered
 from jaxcd_kernels.layout import Layout
 
 # Two scores this close are a tie, which the graph with fewer latents, then edges, wins.
@@ -36,6 +37,7 @@ class _Entry(NamedTuple):
     value: float
     bic: float
     parents: Parents
+    layout: Layout
     position: np.ndarray
 
 
@@ -75,9 +77,9 @@ class Board(Contest):
                 effort,
                 None if guess is None else guess[piece].__getitem__,
             )
-            for piece in self.slices(len(parents), _run_cost(layout) * self.runs(effort, guess))
+            for piece in self.slices(len(parents), layout, effort, guess is not None)
         ]
-        discrepancy, _, _, position = map(np.concatenate, zip(*parts, strict=True))
+        discrepancy, _, _, position = driver.concatenate(parts)
         if dimension is None:
             dimension = dimensions(layout, parents)
         return Fitted(*self.scores(discrepancy, dimension), position)
@@ -86,12 +88,13 @@ class Board(Contest):
         """Enter fitted members of the class."""
         self.count(fitted.value)
         size, room = self.problem.num_measured, 2 * self.top + 10
+        layout = self.layout(parents.shape[2])
         for index in np.argsort(fitted.value, kind="stable")[:room]:
             if np.isfinite(fitted.value[index]):
                 graph = from_matrix(as_adjacency(parents[[index]])[0])
                 graph = graph[: max(graph).bit_length()]
                 entry = _Entry(
-                    fitted.value[index], fitted.bic[index], graph, fitted.position[index]
+                    fitted.value[index], fitted.bic[index], graph, layout, fitted.position[index]
                 )
                 key = signature(Hierarchy(graph, size))
                 if key not in self._leaders or entry.value < self._leaders[key].value:
@@ -106,7 +109,7 @@ class Board(Contest):
 
     def best_graph(self) -> Graph:
         """The best structure so far."""
-        return self.graph(self.stacked([self.leader.parents])[0], self.problem)
+        return as_graph(self.stacked([self.leader.parents])[0], self.problem.covariance.names)
 
     def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
         """Refit the leaders from more starts: the winner's fit, and the runners-up."""
@@ -114,48 +117,29 @@ class Board(Contest):
         entries, size = list(self._leaders.values()), self.problem.num_measured
         parents = self.stacked([entry.parents for entry in entries])
         layout = self.layout(parents.shape[2])
-        guess = np.array([_moved(entry.position, layout) for entry in entries])
-        effort = self.final_effort(len(entries) * _run_cost(layout))
+        guess = np.concatenate([_moved(entry, layout) for entry in entries])
+        effort = self.final_effort(layout, len(entries))
         optima = restarts.optimise(self.problem, layout, parents, effort, guess.__getitem__)
 
         # Back to the user's order of columns, with the latents in the order of their children.
-        core, loadings, noise = np.split(
-            optima.position, [layout.num_core**2, layout.size - size], axis=1
-        )
-        loadings = loadings.reshape(len(entries), size, -1)[:, self.back]
-        position = np.hstack([core, loadings.reshape(len(entries), -1), noise[:, self.back]])
+        core, loadings, noise = positions.unpacked(layout, optima.position)
         parents[:, :size] = parents[:, self.back]
-        for graph, vector in zip(parents, position, strict=True):
-            _renumber(graph, vector)
+        order = latent_order(parents)
+        loadings = np.take_along_axis(loadings[:, self.back], order[:, None], 2)
+        position = positions.packed(reordered(core, order), loadings, noise[:, self.back])
+        parents[:, :size] = np.take_along_axis(parents[:, :size], order[:, None], 2)
+        parents[:, size:] = reordered(parents[:, size:], order)
         value, bic = self.scores(optima.discrepancy, dimensions(layout, parents))
         tied = np.where(value < np.nanmin(value) + _TIE, -np.inf, value)
         order = np.lexsort((parents.sum((1, 2)), parents.any(1).sum(1), tied))
         return self.result(layout, parents, optima._replace(position=position), bic, order)
 
 
-def _moved(position: np.ndarray, layout: Layout) -> np.ndarray:
-    """The same parameters in a layout with another number of unused latents."""
-    size, wide = layout.num_measured, layout.num_latents
-    old = (math.isqrt(size**2 + 4 * (len(position) - size)) - size) // 2
-    kept = min(old, wide)
-    rows = np.vstack([np.eye(wide), np.zeros((size, wide))])
-    former = position[:-size].reshape(-1, old)
-    rows[:kept, :kept], rows[wide:, :kept] = former[:kept, :kept], former[old:, :kept]
-    return np.concatenate([rows.ravel(), position[-size:]])
-
-
-def _renumber(parents: np.ndarray, position: np.ndarray) -> None:
-    """Number one graph's latents by their first measured children, in place."""
-    wide = parents.shape[1]
-    size = len(parents) - wide
-    first = np.where(parents[:size].any(0), parents[:size].argmax(0), size + ~parents.any(0))
-    order = np.argsort(first, kind="stable")
-    rows = position[:-size].reshape(-1, wide)
-    parents[size:], rows[:wide] = parents[size:][order], rows[:wide][order]
-    parents[:], rows[:] = parents[:, order], rows[:, order]
-
-
-def _run_cost(layout: Layout) -> float:
-    """The nominal seconds of one run of the optimiser."""
-    measured, latents = layout.num_measured, layout.num_latents
-    return 5e-5 + 2e-6 * measured * latents**2 + 1e-7 * measured**2 * latents
+def _moved(entry: _Entry, layout: Layout) -> np.ndarray:
+    """An entry's parameters in a layout with another number of unused latents."""
+    core, loadings, noise = positions.unpacked(entry.layout, entry.position[None])
+    kept = min(entry.layout.num_latents, layout.num_latents)
+    extra = (0, layout.num_latents - kept)
+    core = np.pad(core[:, :kept, :kept], ((0, 0), extra, extra))
+    core += np.diag(np.arange(layout.num_latents) >= kept)
+    return positions.packed(core, np.pad(loadings[:, :, :kept], ((0, 0), (0, 0), extra)), noise)

@@ -52,6 +52,7 @@ def run(board: Board, prune: bool) -> int:
         if allowance(floor) <= 0:
             continue
         for groups, bound in assignments(template, costs, partial(allowance, floor)):
+            monitor.charge(len(groups) * 5e-7)
             parents = _filled(template, shape, groups)
             fair = board.grouping.breaches(parents[:, : problem.num_measured]) == 0
             waiting.append((parents[fair], floor + bound[fair], np.full(fair.sum(), dimension)))

@@ -147,7 +147,7 @@ class _Climber:
         rival: float = np.inf,
     ) -> list[_Point]:
         """Score the graphs, and enter those of the class. Each is fitted once."""
-        found = [self._normalised(graph) for graph in dict.fromkeys(graphs)]
+        found = [Hierarchy(graph, self._size).minimal() for graph in dict.fromkeys(graphs)]
         self._board.monitor.charge(sum(len(one.parents) for one in found) * 4e-5)
         keys = [signature(hierarchy) for hierarchy in found]
         points = [_Point(one.parents, np.nan, *self._faults(one)) for one in found]
@@ -191,9 +191,6 @@ class _Climber:
     def _rank(self, graph: Parents, current: _Point) -> tuple[int, bool]:
         faults, breaches = self._faults(Hierarchy(graph, self._size))
         return breaches, faults > max(current.faults - 1, 0)
-
-    def _normalised(self, graph: Parents) -> Hierarchy:
-        return Hierarchy(graph, self._size).minimal()
 
     def _faults(self, hierarchy: Hierarchy) -> tuple[int, int]:
         """The conditions of the class that a graph breaks, and its breaches of the knowledge."""

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxcd.bitsets import Parents, as_matrix
+from jaxcd.engine import positions
 from jaxcd_kernels.regression import regress
 
 _RIDGE = 1e-3
@@ -20,10 +21,7 @@ def carried_over(
     expected: Float[np.ndarray, "old old"],
     parents: Bool[np.ndarray, "batch nodes latents"],
 ) -> Float[np.ndarray, "batch size"]:
-    """Regress each node on its new parents, in the old nodes' covariance given the data.
-
-    Without triangles no edge acts on a noise, so the weights are the layout's own parameters.
-    """
+    """Regress each node on its new parents, in the old nodes' covariance given the data."""
     count, nodes, latents = parents.shape
     measured = nodes - latents
     origin, fresh = _origins(as_matrix(graph)[measured:].T, parents)
@@ -33,11 +31,11 @@ def carried_over(
     joint = expected[index[:, :, None], index[:, None, measured:]]
     joint *= scale[:, :, None] * scale[:, None, measured:]
     among = np.where(np.eye(latents), 1, joint[:, measured:])
-    weights, variance = regress(among, joint, parents, max(1, int(parents.sum(2).max())))
+    weights, variance = regress(among, joint, parents)
     noise = np.sqrt(np.maximum(variance, _RIDGE))
-    core = weights[:, measured:] + np.eye(latents) * noise[:, measured:, None]
-    parts = (core, weights[:, :measured], noise[:, :measured])
-    return np.hstack([part.reshape(count, -1) for part in parts])
+    dags = parents[:, measured:].transpose(0, 2, 1)
+    core = positions.as_core(dags, weights[:, measured:], noise[:, measured:])
+    return positions.packed(core, weights[:, :measured], noise[:, :measured])
 
 
 def _origins(

@@ -12,12 +12,15 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float
 
+from jaxcd import families
 from jaxcd.bitsets import (
     Parents,
     adopted,
+    as_matrix,
     as_set,
     is_acyclic,
     members,
+    replaced,
     transposed,
     turned,
     union,
@@ -26,6 +29,7 @@ from jaxcd.bitsets import (
 from jaxcd.engine.problem import Problem
 from jaxcd.estimates import joint_covariance
 from jaxcd.hierarchy import twins
+from jaxcd_kernels.regression import regress
 
 _RIDGE = 1e-4
 
@@ -44,14 +48,18 @@ class Neighbourhood:
     """The moves from one graph, as a ranked stream for each kind."""
 
     def __init__(self, problem: Problem, parents: Parents, expected: np.ndarray) -> None:
-        self._problem, self.parents, self.expected = problem, parents, expected
+        self.parents, self.expected = parents, expected
         self._size, self._children = problem.num_measured, transposed(parents)
         self._latents = twins(parents, self._size)
         self._units = [1 << node for node in range(self._size)] + self._latents
         self._homes = sorted({*filter(None, parents), *self._latents})
-        self._local = cache(self._local_score)
-        residuals = np.array([self._residual(*family) for family in enumerate(parents)])
-        misfit = residuals @ expected @ residuals.T
+        correlation = families.shrunk(expected)
+        scores = families.Families(correlation, problem.num_samples, problem.log_samples)
+        self._local = cache(lambda node, causes: scores.toggles(node, causes)[0])
+        residuals = (
+            np.eye(len(parents)) - regress(correlation, correlation, as_matrix(parents).T)[0]
+        )
+        misfit = residuals @ correlation @ residuals.T
         spread = np.sqrt(np.diag(misfit))
         #: The correlations of the nodes' noises, which a right model makes zero.
         self._misfit = misfit / np.outer(spread, spread)
@@ -81,21 +89,8 @@ class Neighbourhood:
         children = transposed(parents)
         for node in range(self._size, len(parents)):
             if children[node].bit_count() < 2:
-                return self._tidy(_replaced(parents, 1 << node, parents[node]))
+                return self._tidy(replaced(parents, 1 << node, parents[node]))
         return parents if all(parents[: self._size]) and is_acyclic(parents) else None
-
-    def _residual(self, node: int, causes: int) -> np.ndarray:
-        index, row = list(members(causes)), np.zeros(len(self.expected))
-        row[index] = -np.linalg.solve(
-            self.expected[np.ix_(index, index)], self.expected[index, node]
-        )
-        row[node] = 1
-        return row
-
-    def _local_score(self, node: int, causes: int) -> float:
-        variance = max(self._residual(node, causes) @ self.expected[node], 1e-12)
-        problem = self._problem
-        return problem.num_samples * np.log(variance) + problem.log_samples * causes.bit_count()
 
     def _ranked(self, graphs: Iterable[Parents]) -> Iterator[Parents]:
         def change(graph: Parents) -> float:
@@ -212,11 +207,11 @@ class Neighbourhood:
         for unit in sorted(self._latents, key=lambda unit: union(self._children, unit).bit_count()):
             above = union(self.parents, unit)
             if above:
-                yield _replaced(self.parents, unit, above)
+                yield replaced(self.parents, unit, above)
             for heir in self._latents:
                 if union(self.parents, heir) & unit:
                     raised = adopted(self.parents, heir, union(self.parents, heir) & ~unit | above)
-                    yield _replaced(raised, unit, heir)
+                    yield replaced(raised, unit, heir)
 
     def _merges(self) -> Iterator[Parents]:
         """Two units become one, as large as either or as both."""
@@ -233,10 +228,6 @@ class Neighbourhood:
             joined = adopted(joined, both, above)
             yield without(joined, min(pair, key=int.bit_count))
             yield joined
-
-
-def _replaced(parents: Parents, gone: int, heirs: int) -> Parents:
-    return without([causes | heirs if causes & gone else causes for causes in parents], gone)
 
 
 def from_clusters(labels: np.ndarray, dag: np.ndarray) -> Parents:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.scipy.special import betaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -18,6 +17,7 @@ from jaxcd_kernels import noise
 from jaxcd_kernels.bayes import families, orders, ranks
 from jaxcd_kernels.gaussian import total_effects
 from jaxcd_kernels.lanes import HIGHEST
+from jaxcd_kernels.rules import EdgeRules
 
 # The latent values cost most and move least, so the graph gets several rounds a sweep.
 _ROUNDS = 2
@@ -41,15 +41,6 @@ class Prior(NamedTuple):
     def edge_counts(self, num_nodes: int) -> tuple[float, float]:
         """The two parameters of the edge probability's prior."""
         return self.edge_alpha, num_nodes if self.edge_beta is None else self.edge_beta
-
-
-class EdgeRules(NamedTuple):
-    """Knowledge about a DAG. Entry ``[i, j]`` is the edge i -> j."""
-
-    required: Bool[Array | np.ndarray, "nodes nodes"]
-    allowed: Bool[Array | np.ndarray, "nodes nodes"]
-    #: Whether i must precede j in the causal order. It is transitive, and holds ``required``.
-    before: Bool[Array | np.ndarray, "nodes nodes"]
 
 
 class State(NamedTuple):

@@ -14,11 +14,10 @@ from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
 from jaxcd.bitsets import Parents, from_matrix, is_acyclic, members
-from jaxcd.columns import default_names
-from jaxcd.knowledge import Knowledge
-from jaxcd_kernels.bayes.sampler import EdgeRules
+from jaxcd_kernels.rules import EdgeRules
 
 _TIE = 1e-7
+_SHRINKAGE = 1e-4
 _MOST_REMEMBERED = 1_000_000
 
 
@@ -42,7 +41,7 @@ class Families:
     ) -> None:
         self.correlation, self.num_samples, self.penalty = correlation, num_samples, penalty
         self.size = len(correlation)
-        rules = rules or Knowledge().edge_rules(default_names(self.size))
+        rules = rules or EdgeRules.free(self.size)
         #: For each variable: the parents that it must and may have, and what must precede it.
         self.required, self.allowed, self.before = (from_matrix(np.asarray(mask)) for mask in rules)
         #: The nominal seconds spent, as ``Monitor`` counts them.
@@ -105,6 +104,14 @@ class Families:
         ranked = change.argsort()[: np.count_nonzero(change < -_TIE)]
         self._known[node, parents] = entry = score, [1 << other for other in ranked.tolist()]
         return entry
+
+
+def shrunk(covariance: Float[np.ndarray, "nodes nodes"]) -> Float[np.ndarray, "nodes nodes"]:
+    """The correlations of an estimated covariance, moved a little off any singularity."""
+    spread = np.sqrt(np.diag(covariance))
+    return (1 - _SHRINKAGE) * covariance / np.outer(spread, spread) + _SHRINKAGE * np.eye(
+        len(spread)
+    )
 
 
 def search(
