@@ -17,7 +17,8 @@ _CASES = [
     (50, 10, "auto"),
     (100, 20, "greedy"),
 ]
-_TIME_LIMIT = 600
+# For a proof. The other methods end by themselves.
+_TIME_LIMIT = 60
 
 
 def run(options: Namespace) -> None:
@@ -49,7 +50,8 @@ def _search(measured: int, latents: int, method: str, seed: int) -> list[float]:
     def search() -> tuple:
         truth = jaxcd.simulate.one_factor_graph(measured, latents, seed=seed)
         data = jaxcd.simulate.data(truth, 1000, seed=seed)
-        return truth, data, jaxcd.search(data, method=method, time_limit=_TIME_LIMIT)
+        limit = _TIME_LIMIT if method == "exact" else None
+        return truth, data, jaxcd.search(data, method=method, time_limit=limit)
 
     seconds, (truth, data, result) = clock(search)
     peak = gigabytes()

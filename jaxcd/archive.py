@@ -49,7 +49,8 @@ def to_bytes(result: object) -> bytes:
 def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, Graph):
         measured = None if value.uses_every_column else value.measured
-        return {"edges": value.edges, "latents": value.latents, "measured": measured}
+        parts = {name: getattr(value, name) for name in ("edges", "latents", "covariances")}
+        return {**parts, "measured": measured}
     if isinstance(value, Covariance):
         return {name: getattr(value, name) for name in ("matrix", "num_samples", "names", "note")}
     if isinstance(value, pd.DataFrame):

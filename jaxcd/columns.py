@@ -1,5 +1,6 @@
 """From a user's table to a matrix of numbers."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,8 @@ def as_frame(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
     """A DataFrame whose column names are strings."""
     if isinstance(data, pd.DataFrame):
         return data.set_axis([str(name) for name in data.columns], axis=1)
+    if isinstance(data, str | os.PathLike):
+        raise DataError(f"The data are a file name. Read it first: pandas.read_csv({str(data)!r}).")
     if np.ndim(data) != 2:
         raise DataError(
             f"The data are a {type(data).__name__} with {np.ndim(data)} dimensions; give a "

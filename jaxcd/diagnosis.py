@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
 
 from jaxcd.covariance import Covariance
-from jaxcd.estimates import Information, joint_covariance, sensitivities
+from jaxcd.estimates import Information, PathModel
 
 # The square of a loading of 0.2. In a large sample, far less is significant.
 _LEAST_COMMUNALITY = 0.04
@@ -18,9 +17,7 @@ class Solution(NamedTuple):
     """Fitted parameters as arrays, in units of the columns' standard deviations."""
 
     names: pd.Index
-    adjacency: Bool[np.ndarray, "nodes nodes"]
-    weights: Float[np.ndarray, "nodes nodes"]
-    variance: Float[np.ndarray, " nodes"]
+    model: PathModel
     data: Covariance
 
     @classmethod
@@ -30,26 +27,36 @@ class Solution(NamedTuple):
         """Read a fit's ``parameters``."""
         names = pd.Index([*data.names, *latents])
         cause, effect = names.get_indexer(table["cause"]), names.get_indexer(table["effect"])
-        values, adjacency = np.zeros((len(names),) * 2), np.zeros((len(names),) * 2, bool)
-        values[cause, effect], adjacency[cause, effect] = table["estimate"], cause != effect
+        is_path = table["kind"].isin(("loading", "regression")).to_numpy()
+        values, present = (
+            np.zeros((2, len(names), len(names))),
+            np.zeros((2, len(names), len(names)), bool),
+        )
+        cells = (np.where(is_path, 0, 1), cause, effect)
+        values[cells], present[cells] = table["estimate"], cause != effect
         unit = np.append(data.spread, np.ones(len(latents)))
-        weights = adjacency * values * unit[:, None] / unit
-        return cls(names, adjacency, weights, np.diag(values) / unit**2, data)
+        noise = (values[1] + (values[1] * present[1]).T) / np.outer(unit, unit)
+        return cls(
+            names, PathModel(present[0], present[1], values[0] * unit[:, None] / unit, noise), data
+        )
 
     def correlation(self) -> pd.DataFrame:
-        """The implied correlations of all nodes."""
-        joint = joint_covariance(self.weights, self.variance)[0]
-        spread = np.sqrt(np.diag(joint))
-        return pd.DataFrame(joint / np.outer(spread, spread), self.names, self.names)
+        """The implied correlations of all nodes; for a covariance, that of the two noises."""
+        model, both = self.model, self.model.covarying | self.model.covarying.T
+        joint, noise = (
+            matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)) + 1e-300)
+            for matrix in (model.joint()[0], model.noise)
+        )
+        return pd.DataFrame(np.where(both, noise, joint), self.names, self.names)
 
     def weak_items(self) -> tuple[str, ...]:
         """The indicators whose loadings are negligible, or not worth their place in the BIC."""
         size, count = len(self.data.names), self.data.num_samples
-        implied = joint_covariance(self.weights, self.variance)[0][:size, :size]
+        implied = self.model.joint()[0][:size, :size]
         gain = count * np.log(np.diag(implied) * np.diag(np.linalg.inv(implied)))
-        price = np.log(count) * self.adjacency[:, :size].sum(0)
-        slight = 1 - self.variance[:size] / np.diag(implied) < _LEAST_COMMUNALITY
-        weak = self.adjacency[size:, :size].any(0) & (slight | (gain < price))
+        price = np.log(count) * self.model.paths[:, :size].sum(0)
+        slight = 1 - np.diag(self.model.noise)[:size] / np.diag(implied) < _LEAST_COMMUNALITY
+        weak = self.model.paths[size:, :size].any(0) & (slight | (gain < price))
         return tuple(self.names[:size][weak])
 
     def cross_loadings(self, at_zero: Sequence[str]) -> pd.DataFrame:
@@ -60,9 +67,9 @@ class Solution(NamedTuple):
         variances ``at_zero`` are held there.
         """
         size, count = len(self.data.names), self.data.num_samples
-        joint, effects = joint_covariance(self.weights, self.variance)
+        joint, effects = self.model.joint()
         # An item that causes something could close a cycle.
-        latent, item = np.nonzero(~self.adjacency[size:, :size] & ~self.adjacency[:size].any(1))
+        latent, item = np.nonzero(~self.model.paths[size:, :size] & ~self.model.paths[:size].any(1))
         if not len(item):
             return pd.DataFrame(columns=["latent", "item", "standardised", "delta_bic"])
         left, right = joint[size + latent, :size], effects[item, :size]
@@ -70,10 +77,8 @@ class Solution(NamedTuple):
         precision = np.linalg.inv(implied)
         misfit = precision @ (self.data.correlation - implied) @ precision
         slope = count * (left @ misfit * right).sum(1)
-        free = np.append(np.ones(self.adjacency.sum(), bool), ~self.names.isin(at_zero))
-        first, second = (
-            part[free, :size] for part in sensitivities(self.adjacency, joint, effects)
-        )
+        free = self.model.free(self.names.isin(at_zero))
+        first, second = (part[free, :size] for part in self.model.sensitivities())
         curvature = Information(first, second, implied, count).left_for(left, right)
         table = pd.DataFrame(
             {

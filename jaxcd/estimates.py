@@ -1,6 +1,7 @@
 """The table of a fitted graph's parameters, with standard errors."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,45 +9,76 @@ from jaxtyping import Bool, Float
 
 # Information below this share of the largest marks a direction that the data do not identify.
 _FLAT = 1e-10
+_KINDS = ("loading", "regression", "covariance", "variance")
 
 
 def joint_covariance(
-    weights: Float[np.ndarray, "nodes nodes"], variance: Float[np.ndarray, " nodes"]
+    weights: Float[np.ndarray, "nodes nodes"], noise: Float[np.ndarray, "nodes nodes"]
 ) -> tuple[Float[np.ndarray, "nodes nodes"], Float[np.ndarray, "nodes nodes"]]:
-    """The covariance of all nodes, and the total effects ``inverse(I - weights)``."""
+    """The covariance of all nodes, from that of their noises, and ``inverse(I - weights)``."""
     effects = np.linalg.inv(np.eye(len(weights)) - weights)
-    return effects.T @ (variance[:, None] * effects), effects
+    return effects.T @ noise @ effects, effects
 
 
-def orient(weights: Float[np.ndarray, "nodes nodes"], num_measured: int) -> np.ndarray:
-    """Flip each latent so that its largest loading is positive.
+class PathModel(NamedTuple):
+    """A model as it was written: paths, and covariances among the noises."""
 
-    A latent without measured children takes its sign from its largest effect on a latent,
-    so children are settled before their parents.
-    """
-    sign = np.ones(len(weights))
-    for _ in range(num_measured, len(weights)):
-        for latent in range(num_measured, len(weights)):
-            row = weights[latent] * sign
-            row = row[:num_measured] if row[:num_measured].any() else row
-            sign[latent] = -1 if row[np.abs(row).argmax()] < 0 else 1
-    return weights * np.outer(sign, sign)
+    paths: Bool[np.ndarray, "nodes nodes"]
+    #: Each covariance once, as the edge that stands for it in the DAG.
+    covarying: Bool[np.ndarray, "nodes nodes"]
+    weights: Float[np.ndarray, "nodes nodes"]
+    noise: Float[np.ndarray, "nodes nodes"]
 
+    @classmethod
+    def from_dag(
+        cls, adjacency: np.ndarray, covarying: np.ndarray, weights: np.ndarray, variance: np.ndarray
+    ) -> "PathModel":
+        """Move what passes along the covarying edges into the other weights and the noises."""
+        noise, onward = joint_covariance(weights * covarying, np.diag(variance))
+        paths = adjacency & ~covarying
+        return cls(paths, covarying, (weights * paths) @ onward * paths, noise)
 
-def sensitivities(
-    adjacency: Bool[np.ndarray, "nodes nodes"], covariance: np.ndarray, effects: np.ndarray
-) -> tuple[Float[np.ndarray, "parameters nodes"], Float[np.ndarray, "parameters nodes"]]:
-    """Each edge, then each variance, moves the joint covariance by left right' + right left'."""
-    cause, effect = np.nonzero(adjacency)
-    left = np.concatenate([covariance[cause], effects / 2])
-    return left, np.concatenate([effects[effect], effects])
+    def oriented(self, num_measured: int) -> "PathModel":
+        """Flip each latent so that its largest loading is positive.
+
+        A latent without measured children takes its sign from its largest effect on a latent,
+        so children are settled before their parents.
+        """
+        sign = np.ones(len(self.weights))
+        for _ in range(num_measured, len(sign)):
+            for latent in range(num_measured, len(sign)):
+                row = self.weights[latent] * sign
+                row = row[:num_measured] if row[:num_measured].any() else row
+                sign[latent] = -1 if row[np.abs(row).argmax()] < 0 else 1
+        flips = np.outer(sign, sign)
+        return self._replace(weights=self.weights * flips, noise=self.noise * flips)
+
+    def joint(self) -> tuple[Float[np.ndarray, "nodes nodes"], Float[np.ndarray, "nodes nodes"]]:
+        """Its ``joint_covariance``."""
+        return joint_covariance(self.weights, self.noise)
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two nodes of each parameter: the paths, then the covariances, then the variances."""
+        masks = (self.paths, self.covarying, np.eye(len(self.paths), dtype=bool))
+        first, second = np.hstack([np.nonzero(mask) for mask in masks])
+        return first, second
+
+    def sensitivities(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each parameter moves the joint covariance by left right' + right left'."""
+        (covariance, effects), (first, second) = self.joint(), self.ends()
+        left = effects[first] / (1 + (first == second))[:, None]
+        left[: self.paths.sum()] = covariance[first[: self.paths.sum()]]
+        return left, effects[second]
+
+    def free(self, at_zero: Bool[np.ndarray, " nodes"]) -> Bool[np.ndarray, " parameters"]:
+        """All but the variances at zero. After a covarying edge, only a part of one is zero."""
+        first, second = self.ends()
+        return ~((first == second) & (at_zero & ~self.covarying.any(0))[first])
 
 
 def parameter_table(
     names: Sequence[str],
-    adjacency: Bool[np.ndarray, "nodes nodes"],
-    weights: Float[np.ndarray, "nodes nodes"],
-    variance: Float[np.ndarray, " nodes"],
+    model: PathModel,
     at_zero: Bool[np.ndarray, " nodes"],
     spread: Float[np.ndarray, " measured"],
     num_samples: float,
@@ -57,45 +89,52 @@ def parameter_table(
     variances ``at_zero`` held there. A parameter that is not identified gets NaN.
     """
     measured, nodes = len(spread), np.arange(len(names))
-    cause, effect = np.nonzero(adjacency)
-    num_edges = len(cause)
-    covariance, effects = joint_covariance(weights, variance)
+    (first, second), free = model.ends(), model.free(at_zero)
+    is_path = np.arange(len(first)) < model.paths.sum()
+    is_covariance = ~is_path & (first != second)
+    covariance, (left, right) = model.joint()[0], model.sensitivities()
     total = np.diag(covariance)
-    left, right = sensitivities(adjacency, covariance, effects)
     by_log_spread = (left * right / total).T
 
-    estimate = np.concatenate([weights[cause, effect], variance])
-    free = np.concatenate([np.ones(num_edges, bool), ~at_zero])
+    estimate = np.where(is_path, model.weights[first, second], model.noise[first, second])
     information = Information(
         left[free, :measured], right[free, :measured], covariance[:measured, :measured], num_samples
     )
 
-    def rescaled(unit: np.ndarray, by_log_unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def rescaled(unit: np.ndarray, by_log_unit: np.ndarray) -> np.ndarray:
         """Estimates and errors once each node is divided by its unit."""
-        factor = np.concatenate([unit[cause] / unit[effect], unit**-2])
-        by_log = np.concatenate([by_log_unit[cause] - by_log_unit[effect], -2 * by_log_unit])
+        power = np.where(is_path, 1, -1)
+        factor = unit[first] ** power / unit[second]
+        by_log = power[:, None] * by_log_unit[first] - by_log_unit[second]
         gradient = np.eye(len(estimate)) + estimate[:, None] * by_log
         error = information.standard_errors(gradient[:, free])
-        return factor * estimate, np.where(free, factor * error, np.nan)
+        return np.stack([factor * estimate, np.where(free, factor * error, np.nan)])
 
     latent = nodes >= measured
-    raw, raw_error = rescaled(
+    raw = rescaled(
         np.concatenate([1 / spread, np.sqrt(total[measured:])]), by_log_spread * latent[:, None]
     )
-    standard, standard_error = rescaled(np.sqrt(total), by_log_spread)
-    loading = (cause >= measured) & (effect < measured)
+    standard = rescaled(np.sqrt(total), by_log_spread)
+    if is_covariance.any():
+        # As in lavaan, a covariance is standardised to the correlation of the two noises.
+        own = np.maximum(np.diag(model.noise), _FLAT)
+        by_log_own = np.eye(len(first))[-len(nodes) :] / (2 * own[:, None])
+        standard = np.where(is_covariance, rescaled(np.sqrt(own), by_log_own), standard)
+    kind = np.select(
+        [is_path & latent[first] & ~latent[second], is_path, is_covariance], [0, 1, 2], 3
+    )
     table = pd.DataFrame(
         {
-            "kind": [*np.where(loading, "loading", "regression"), *["variance"] * len(nodes)],
-            "cause": [names[index] for index in (*cause, *nodes)],
-            "effect": [names[index] for index in (*effect, *nodes)],
-            "estimate": raw,
-            "std_error": raw_error,
-            "standardised": standard,
-            "standardised_error": standard_error,
+            "kind": [_KINDS[index] for index in kind],
+            "cause": [names[index] for index in first],
+            "effect": [names[index] for index in second],
+            "estimate": raw[0],
+            "std_error": raw[1],
+            "standardised": standard[0],
+            "standardised_error": standard[1],
         }
     )
-    return table.sort_values("kind", kind="stable", ignore_index=True)
+    return table.iloc[np.argsort(kind, kind="stable")].reset_index(drop=True)
 
 
 class Information:

@@ -7,7 +7,7 @@ from jaxcd.engine import driver, hosts, restarts, routes
 from jaxcd.engine.dimensions import dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
-from jaxcd.estimates import joint_covariance, orient, parameter_table
+from jaxcd.estimates import PathModel, parameter_table
 from jaxcd.graph import Graph
 from jaxcd.indices import fit_indices
 from jaxcd.results import FitResult
@@ -60,7 +60,7 @@ def describe(
         problem,
         graph,
         adjacency,
-        orient(weights[:size, :size, 0] * adjacency, problem.num_measured),
+        weights[:size, :size, 0],
         variance[:size, 0],
         float(optimum.discrepancy[0]),
         int(dimensions(layout, parents)[0]),
@@ -95,7 +95,11 @@ def _result(
     unexplained = np.ones(len(names))
     unexplained[:measured] /= np.diag(np.linalg.inv(problem.correlation))
     at_zero = variance < BOUNDARY * unexplained
-    implied = joint_covariance(weights, variance)[0][:measured, :measured]
+    covarying = np.zeros_like(adjacency)
+    for first, second in graph.covariances:
+        covarying[names.index(first), names.index(second)] = True
+    model = PathModel.from_dag(adjacency, covarying, weights, variance).oriented(measured)
+    implied = model.joint()[0][:measured, :measured]
     isolated = (adjacency | adjacency.T).sum(0) == 0
     return FitResult(
         graph=graph,
@@ -106,9 +110,7 @@ def _result(
         converged=converged,
         zero_variances=tuple(names[index] for index in np.flatnonzero(at_zero)),
         independent=tuple(names[index] for index in np.flatnonzero(isolated[:measured])),
-        parameters=parameter_table(
-            names, adjacency, weights, variance, at_zero, covariance.spread, problem.num_samples
-        ),
+        parameters=parameter_table(names, model, at_zero, covariance.spread, problem.num_samples),
         indices=fit_indices(
             problem.correlation, implied, discrepancy, dimension, problem.num_samples
         ),

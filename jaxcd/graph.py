@@ -37,7 +37,7 @@ class Graph:
 
     # Edges are held as pairs of 16-bit positions, so that a million graphs fit in memory and
     # become one array without a Python loop over their edges.
-    __slots__ = ("_codes", "_nodes")
+    __slots__ = ("_codes", "_covariances", "_nodes")
 
     def __init__(
         self,
@@ -55,6 +55,7 @@ class Graph:
             check_known(observed, listed, " Add it to measured= or to latents=.")
             observed = listed
         self._nodes = _shared(observed, hidden, measured is None)
+        self._covariances: tuple[Edge, ...] = ()
         _refuse_cycle(pairs)
         position = {name: index for index, name in enumerate(observed + hidden)}
         self._codes = array("H", [position[name] for pair in pairs for name in pair]).tobytes()
@@ -80,6 +81,11 @@ class Graph:
         names = self.measured + self.latents
         ends = [names[code] for code in array("H", self._codes)]
         return tuple(zip(ends[::2], ends[1::2], strict=True))
+
+    @property
+    def covariances(self) -> tuple[Edge, ...]:
+        """The edges that ``from_lavaan`` made of covariances, which a fit reports as such."""
+        return self._covariances
 
     def children(self, name: str) -> tuple[str, ...]:
         """The direct effects of a variable."""
@@ -196,12 +202,12 @@ class Graph:
         >>> Graph.from_lavaan("f =~ a + b; g =~ c + d").cpdag().undirected
         (('f', 'g'),)
         """
-        edges, latents, measured = lavaan.parse(syntax)
-        return cls(edges, latents=latents, measured=measured)
+        edges, covariances, latents, measured = lavaan.parse(syntax)
+        return with_covariances(cls(edges, latents=latents, measured=measured), covariances)
 
     def to_lavaan(self) -> str:
         """Syntax that lavaan's ``sem()`` fits to the same likelihood."""
-        return lavaan.write(self.edges, self.latents, self.measured)
+        return lavaan.write(self.edges, self.covariances, self.latents, self.measured)
 
     def to_dot(self) -> str:
         """Graphviz source for the equivalence class: only identified directions are arrows."""
@@ -231,6 +237,12 @@ class Graph:
     def __repr__(self) -> str:
         measured = "" if self.uses_every_column else f", measured={list(self.measured)}"
         return f"Graph({list(self.edges)}, latents={list(self.latents)}{measured})"
+
+
+def with_covariances(graph: Graph, covariances: Iterable[Edge]) -> Graph:
+    """Mark the edges of a new graph that stand for covariances."""
+    graph._covariances = tuple(covariances)
+    return graph
 
 
 def stack(graphs: Sequence[Graph], columns: Sequence[str]) -> Bool[np.ndarray, "batch nodes nodes"]:

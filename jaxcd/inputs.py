@@ -67,7 +67,7 @@ def knowledge(options: Namespace) -> Knowledge | None:
 
 def graph(argument: str, encoding: str) -> Graph:
     """Read lavaan syntax, a file of it, or a table of edges."""
-    if "~" in argument and not os.path.exists(argument):
+    if ("~" in argument or "=" in argument) and not os.path.exists(argument):
         return Graph.from_lavaan(argument)
     path = Path(argument)
     if path.suffix.lower() not in (".csv", ".tsv"):

@@ -105,7 +105,7 @@ class Knowledge:
 
     def edge_rules(self, columns: Sequence[str]) -> EdgeRules:
         """The masks for a search or a posterior over DAGs without latents."""
-        self._refuse(("together", "apart"), "a graph without latents")
+        self._refuse(("together", "apart"), "a graph without latents", "search for latents")
         position = self._positions(columns)
         required, forbidden, before = np.zeros((3, len(columns), len(columns)), bool)
         for mask, edges in ((required, self.required), (forbidden, self.forbidden)):
@@ -120,7 +120,11 @@ class Knowledge:
 
     def grouping(self, columns: Sequence[str]) -> Grouping:
         """The sets for a search of latent structures, where no column causes another."""
-        self._refuse(("required", "tiers"), "a latent structure, in which columns have no effects")
+        self._refuse(
+            ("required", "tiers"),
+            "a latent structure, in which columns have no effects",
+            "use sample or the model 'observed'",
+        )
         position = self._positions(columns)
         pairs = (pair for names in self.apart for pair in combinations(names, 2))
         parts = [
@@ -139,12 +143,12 @@ class Knowledge:
         check_known(mentioned, columns, " It is named in the knowledge.")
         return {name: index for index, name in enumerate(columns)}
 
-    def _refuse(self, kinds: Sequence[str], model: str) -> None:
+    def _refuse(self, kinds: Sequence[str], model: str, remedy: str) -> None:
         for kind in kinds:
             if items := getattr(self, kind):
                 raise DataError(
                     f"The knowledge has {kind} ({listing(items[0])}), which cannot be expressed "
-                    f"in {model}. Remove it, or choose another model."
+                    f"in {model}. Remove it, or {remedy}."
                 )
 
     def _joined(self) -> list[list[str]]:

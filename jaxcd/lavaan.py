@@ -29,8 +29,8 @@ class _Term(NamedTuple):
         return DataError(f"Cannot represent {self.line}: {reason}")
 
 
-def parse(syntax: str) -> tuple[list[Edge], list[str], list[str]]:
-    """The edges, latents and measured variables of a model.
+def parse(syntax: str) -> tuple[list[Edge], list[Edge], list[str], list[str]]:
+    """The edges, those that stand for covariances, the latents and the measured variables.
 
     Variables that all covary become a complete DAG, which has the same likelihood provided
     that their sets of parents are nested. Anything else that a DAG cannot hold is refused.
@@ -52,20 +52,28 @@ def parse(syntax: str) -> tuple[list[Edge], list[str], list[str]]:
             covariances[pair := frozenset((term.left, term.right))] = term.line
             if term.modifier == "0":
                 del covariances[pair]
-    edges += _as_edges(covariances, edges, names)
+    standing = list(_as_edges(covariances, edges, names))
 
     alias = {safe: json.loads(text) for safe, text in _ALIAS.findall(syntax)}
+    named = [(alias.get(a, a), alias.get(b, b)) for a, b in edges + standing]
     return (
-        [(alias.get(cause, cause), alias.get(effect, effect)) for cause, effect in edges],
+        named,
+        named[len(edges) :],
         [alias.get(name, name) for name in names if name in markers],
         [alias.get(name, name) for name in names if name not in markers],
     )
 
 
-def write(edges: Sequence[Edge], latents: Sequence[str], measured: Sequence[str]) -> str:
+def write(
+    edges: Sequence[Edge],
+    covariances: Sequence[Edge],
+    latents: Sequence[str],
+    measured: Sequence[str],
+) -> str:
     """Syntax for a DAG. A name that R cannot read gets a stand-in, declared in a comment."""
     safe = _safe_names([*measured, *latents])
     lines = [f"# {new} stands for {json.dumps(old)}" for old, new in safe.items() if new != old]
+    edges = [edge for edge in edges if edge not in covariances]
     loadings: list[Edge] = []
     for latent in latents:
         own = [edge for edge in edges if edge[0] == latent]
@@ -79,7 +87,9 @@ def write(edges: Sequence[Edge], latents: Sequence[str], measured: Sequence[str]
             lines.append(f"{safe[left]} {operator} {right}")
 
     defaults = _default_covariances(list(_terms("\n".join(lines))))
-    lines += [f"{first} ~~ 0*{second}" for first, second in defaults]
+    wanted = [(safe[first], safe[second]) for first, second in covariances]
+    lines += [f"{first} ~~ {second}" for first, second in wanted]
+    lines += [f"{a} ~~ 0*{b}" for a, b in defaults if (a, b) not in wanted and (b, a) not in wanted]
     # Naming its variance makes lavaan count a causeless variable in the likelihood.
     effects = {effect for _, effect in edges}
     lines += [f"{safe[name]} ~~ {safe[name]}" for name in measured if name not in effects]

@@ -54,7 +54,7 @@ def outline(graph: Graph, by_covers: bool = False) -> Outline:
     directed, undirected = identified(graph, by_covers)
     present = set(map(frozenset, graph.edges))
     links = dict.fromkeys(
-        Link(unit[first], mark, unit[second])
+        Link(unit[first], "--" if (first, second) in graph.covariances else mark, unit[second])
         for mark, edges in (("->", directed), ("--", undirected))
         for first, second in edges
         if {first, second} in present and (mark == "--" or first not in homes or second in homes)

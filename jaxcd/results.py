@@ -50,8 +50,8 @@ class Result:
 class FitResult(Result):
     """A graph fitted by maximum likelihood.
 
-    ``parameters`` has a row for each edge and each noise variance. Every latent has variance
-    1 and its largest loading positive. ``zero_variances`` names the variables whose noise
+    ``parameters`` has a row for each path, covariance and noise variance. Every latent has
+    variance 1 and its largest loading positive. ``zero_variances`` names the variables whose noise
     variance is zero, and ``independent`` the columns that have no edge.
     """
 

@@ -182,7 +182,7 @@ def _parameters(
     sizes = generator.uniform(*design[0], adjacency.shape)
     weights = adjacency * sizes * generator.choice([-1, 1], adjacency.shape)
     variance = generator.uniform(*design[1], len(adjacency))
-    return variance, *joint_covariance(weights, variance)
+    return variance, *joint_covariance(weights, np.diag(variance))
 
 
 def _check_graph(num_measured: int, edge_probability: float) -> None:

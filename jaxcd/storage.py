@@ -17,7 +17,7 @@ from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
 from jaxcd.covariance import Covariance
 from jaxcd.errors import DataError
-from jaxcd.graph import Graph
+from jaxcd.graph import Graph, with_covariances
 from jaxcd.knowledge import Knowledge
 from jaxcd.results import Alternative, FitResult, SearchResult, Stability
 from jaxcd_kernels.bayes.sampler import State
@@ -47,7 +47,6 @@ def _types() -> dict[str, Any]:
         Alternative,
         Draws,
         FitResult,
-        Graph,
         Knowledge,
         Plan,
         Posterior,
@@ -58,6 +57,7 @@ def _types() -> dict[str, Any]:
     )
     return {
         **{kind.__name__: kind for kind in own},
+        "Graph": lambda covariances=(), **parts: with_covariances(Graph(**parts), covariances),
         "Covariance": _covariance,
         "DataFrame": lambda **columns: pd.DataFrame(columns),
         "Series": lambda **values: pd.Series(values),

@@ -14,6 +14,7 @@ from jaxcd.delimited import MISSING, NUMBER
 from jaxcd.errors import DataError, listing
 
 _FOOT_ROWS = 4
+_FEWEST_SCALES = 3
 _USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sums?:?|means?:?|average:?", re.IGNORECASE)
 _ID = re.compile(
@@ -88,6 +89,7 @@ def without_codes(frame: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
         frame = pd.concat([cleaned(column) for _, column in frame.items()], axis=1)
     if "none" not in codes:
         _refuse_codes(frame)
+        _refuse_nines(frame)
     return frame
 
 
@@ -126,6 +128,24 @@ def _refuse_codes(frame: pd.DataFrame) -> None:
                         f"for a missing answer. Declare it with --missing-codes {code:g}, or add "
                         "'none' to --missing-codes if it is a real value."
                     )
+
+
+def _refuse_nines(frame: pd.DataFrame) -> None:
+    """Raise if several rating scales end at one value and then jump to 8 or 9."""
+    scales: dict[float, list[str]] = {}
+    for name, column in frame.select_dtypes("number").items():
+        if column.max() in (8, 9) and column.dropna().isin(range(10)).all():
+            top = column[column < 8].max()
+            if column[column > top].min() > top + 1:
+                scales.setdefault(top, []).append(name)
+    for top, names in scales.items():
+        if len(names) >= _FEWEST_SCALES:
+            code = frame[names[0]].max()
+            raise DataError(
+                f"The columns {listing(names)} go up to {top:g} and then jump to {code:g}, like a "
+                f"code for a missing answer. Declare it with --missing-codes {code:g}, or add "
+                "'none' to --missing-codes if it is a real value."
+            )
 
 
 def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:

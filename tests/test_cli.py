@@ -84,6 +84,10 @@ def test_bad_input_gets_one_short_message(run, tmp_path):
     assert error.startswith("jaxcd: The graph has a cycle") and error.count("\n") == 1
 
 
+def test_a_slip_in_the_syntax_is_not_taken_for_a_file(run):
+    assert "=~" in run("fit", "--example", "holzinger", "--graph", "f = x1 + x2", status=2)
+
+
 def test_knowledge_codes_and_resamples(run, tmp_path, holzinger):
     holzinger.mask(holzinger > 8, -99).to_csv(path := tmp_path / "coded.csv", index=False)
     (facts := tmp_path / "facts.toml").write_text('Together = [["x1", "x9"]]')

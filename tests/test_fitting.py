@@ -23,6 +23,23 @@ def test_three_factors_match_lavaan(holzinger, three_factors):
     np.testing.assert_allclose(first["std_error"], [0.081, 0.077, 0.074], atol=1e-3)
 
 
+def test_covariances_are_reported_as_written(holzinger, three_factors, tmp_path):
+    graph = Graph.from_lavaan(three_factors.to_lavaan() + "x8 ~~ x7")
+    jaxcd.fit(holzinger, graph).save(tmp_path / "fit.jaxcd")
+    fit = jaxcd.load(tmp_path / "fit.jaxcd")
+    rows = fit.parameters.set_index(["kind", "cause", "effect"])
+    # Figures from lavaan 0.7-2, with std.lv.
+    for row, expected in {
+        ("loading", "c", "x8"): [0.476620, 0.0732655, 0.471466, 0.0656415],
+        ("covariance", "x7", "x8"): [0.352708, 0.0673297, 0.388602, 0.0546102],
+        ("covariance", "b", "c"): [0.269691, 0.0651310, 0.269691, 0.0651310],
+        ("variance", "x8", "x8"): [0.794817, 0.0795791, 0.777720, 0.0618955],
+    }.items():
+        np.testing.assert_allclose(rows.loc[row], expected, atol=2e-5)
+    assert fit.cross_loadings["delta_bic"][0] == pytest.approx(np.log(301) - 9.057, abs=2e-3)
+    assert "residual correlation  0.39" in str(fit) and "x7 ~~ x8" in fit.graph.to_lavaan()
+
+
 def test_every_reference_model(shared, lavaan_models):
     for model in lavaan_models:
         table = pd.read_csv(shared / "data" / model["data_file"])
@@ -44,7 +61,15 @@ def test_every_reference_model(shared, lavaan_models):
         assert fit.boundary == ("bounds" in model["options"])
         if not fit.boundary:
             rows = fit.parameters.set_index(["cause", "effect"])
-            for loading in model["std_loadings"]:
+            for first, second in graph.covariances:
+                rows.loc[(second, first), :] = rows.loc[first, second]
+            regressions = [
+                {**r, "lhs": r["rhs"], "rhs": r["lhs"]} for r in model["std_regressions"]
+            ]
+            covariances = [
+                r for r in model["std_variances_covariances"] if r["est_std"] and r["se"]
+            ]
+            for loading in model["std_loadings"] + regressions + covariances:
                 row = rows.loc[loading["lhs"], loading["rhs"]]
                 assert abs(row.standardised) == pytest.approx(abs(loading["est_std"]), abs=2e-4)
                 assert row.standardised_error == pytest.approx(loading["se"], abs=2e-5)

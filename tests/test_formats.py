@@ -69,3 +69,13 @@ def test_a_missing_code_must_be_declared(code):
         tables.without_codes(frame, ["-77"])
     assert np.isnan(numbers(tables.without_codes(frame, [str(code)]))).sum() == 1
     assert numbers(tables.without_codes(frame, ["none"]))[3, 0] == code
+
+
+@pytest.mark.parametrize(("top", "code"), [(5, 9), (7, 9), (4, 8)])
+def test_a_code_just_past_a_rating_scale_must_be_declared(top, code, generator):
+    ratings = pd.DataFrame(generator.integers(1, top + 1, (99, 3)), columns=list("abc"))
+    coded = ratings.mask(generator.random(ratings.shape) < 0.1, code)
+    with pytest.raises(DataError, match=f"up to {top}.*--missing-codes {code}"):
+        tables.without_codes(coded, [])
+    assert tables.without_codes(coded, [str(code)]).max().tolist() == [top] * 3
+    assert tables.without_codes(ratings + 9 - top, []).notna().all(axis=None)

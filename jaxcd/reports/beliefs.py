@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jaxcd.bayes.convergence import MOST_R_HAT
 from jaxcd.bayes.posterior import Posterior
-from jaxcd.outline import outline
+from jaxcd.outline import Link, outline
 from jaxcd.reports.lines import aligned, joined, legend, listed, wrapped
 
 _POSSIBLE = 0.25
@@ -39,13 +39,18 @@ def _median(posterior: Posterior) -> Iterator[str]:
     if not links:
         yield "No edge has a probability above one half."
         return
-    yield f"Median graph: {len(links)} edges (probability; mean standardised weight if present)"
-    weight = posterior.mean_weight
-    yield from aligned(
-        (link, f"{chance.at[link[::2]]:.2f}  {weight.at[link[::2]]:+.2f}")
-        for link in sorted(links, key=lambda link: -chance.at[link[::2]])
-    )
+    yield f"Median graph: {len(links)} edges (probability of a link; mean standardised weight)"
+    weight, directed = posterior.mean_weight, posterior.edge_probability
+
+    def figures(link: Link) -> str:
+        ends = link.first, link.second
+        way = f"  this direction {directed.at[ends]:.2f}" * (link.mark == "->")
+        return f"{chance.at[ends]:.2f}  {weight.at[ends]:+.2f}{way}"
+
+    ranked = sorted(links, key=lambda link: -chance.at[link[::2]])
+    yield from aligned((link, figures(link)) for link in ranked)
     yield from legend(links)
+    yield "  (edges are causal only if no hidden variable, such as a factor, is behind them)"
 
 
 def _possible(posterior: Posterior) -> Iterator[str]:

@@ -14,7 +14,7 @@ FIGURES = {
     "diagram": (
         "Path diagram. A line without an arrow is a direct link whose direction the data cannot "
         "tell, and a red one is negative. Loadings are standardised; other links carry "
-        "correlations or, for a posterior, probabilities."
+        "correlations or, for a posterior, the probability of a link in either direction."
     ),
     "alternatives": "The closest alternatives, and how each differs from the best.",
     "stability": "Stability over resamples.",

@@ -119,7 +119,13 @@ def _links(fit: FitResult, by_covers: bool = False) -> Iterator[str]:
         among_factors = all(link.first in factors for link in links)
         yield f"Links {'among the factors' if among_factors else 'among the variables'}"
         known = shape.values(fit.solution.correlation())
-        notes = {ends: f"correlation {value:5.2f}" for ends, value in known.items()}
+        covariances = set(fit.graph.covariances)
+        caused = {effect for _, effect in set(fit.graph.edges) - covariances}
+        residual = [set(ends) for ends in covariances if caused & set(ends)]
+        notes = {
+            ends: f"{'residual ' * (set(ends) in residual)}correlation {value:5.2f}"
+            for ends, value in known.items()
+        }
         yield from aligned((link, notes.get((link.first, link.second), "")) for link in links)
         yield from legend(links)
     if fit.independent:
@@ -190,7 +196,7 @@ def _alternatives(result: SearchResult) -> Iterator[str]:
     shown = others[: max(_ALWAYS_SHOWN, sum(other.delta_bic < _CLOSE for other in others))]
     if shown:
         seen = "" if result.method == "exhaustive" else " seen"
-        yield f"Closest alternatives{seen} (BIC above the best; under {_TIE} is a near tie)"
+        yield f"Closest alternatives{seen} (extra BIC, and the change; under {_TIE} is a near tie)"
     for other in shown:
         differences = changes(best, outline(other.graph, result.by_covers))
         yield from listed(f"  {other.delta_bic:+7.2f}  ", differences)

@@ -39,7 +39,7 @@ def expected_covariance(
 ) -> Float[np.ndarray, "nodes nodes"]:
     """The covariance of all nodes given the data, which departs from the model's where it errs."""
     size = len(correlation)
-    model = joint_covariance(weights, variance + _RIDGE)[0]
+    model = joint_covariance(weights, np.diag(variance + _RIDGE))[0]
     slopes = np.linalg.solve(model[:size, :size], model[:size])
     return model + slopes.T @ (correlation - model[:size, :size]) @ slopes
 
