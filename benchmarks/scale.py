@@ -56,7 +56,7 @@ def _score(kind: str, count: int, num_cores: int, seed: int) -> Timing:
     shape = (20,) if kind == "observed" else (10, 3)
     data = jaxcd.simulate.data(jaxcd.simulate.one_factor_graph(shape[0], 3, seed=seed), 1000)
     batch = getattr(candidates, kind)(count, *shape, seed)
-    return cold_and_warm(lambda: len(jaxcd.score(data, batch)))
+    return cold_and_warm(lambda: len(jaxcd.score(data, batch)), 15 if kind == "observed" else 3)
 
 
 def _write(path: Path, count: int, decimals: int) -> None:

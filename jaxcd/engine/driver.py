@@ -35,6 +35,7 @@ _CPU_OPTIONS = {
 _BYTES_PER_SCALE = 2**29
 _GPU_SCALE = 64
 _JOBS_BETWEEN_EXCHANGES = 4
+_MANY_JOBS = 8
 
 
 def devices() -> tuple[Any, ...]:
@@ -66,8 +67,11 @@ def device_bytes() -> int:
 
 
 def split(count: int, most: int, least: int = 1) -> list[slice]:
-    """Cut ``range(count)`` into equal jobs, as many for each thread, of ``most`` a device."""
+    """Cut ``range(count)`` into jobs that keep the threads even, of ``most`` rows a device."""
     workers, most, least = _fleet()[0], most * len(devices()), least * len(devices())
+    # Full jobs need no padded copy, and with many of them no thread idles for long.
+    if count >= _MANY_JOBS * workers * most:
+        return [slice(low, min(low + most, count)) for low in range(0, count, most)]
     pieces = min(workers * -(-count // (most * workers)), max(count // least, -(-count // most)))
     return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 

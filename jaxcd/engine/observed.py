@@ -13,7 +13,7 @@ from jaxcd_kernels import regression
 
 _MOST_TABULATED = 22
 _BLOCK_CELLS = 2**19
-_BLOCKS = 16
+_BLOCKS = 8
 _SMALL_BATCH = 64
 
 
@@ -60,7 +60,7 @@ def deviances(
 
 def _regressed(problem: Problem, families: tuple[np.ndarray, np.ndarray], width: int) -> np.ndarray:
     lanes = driver.batch_size(int(np.clip(2**14 // width**2, 1, 512)))
-    length = lanes * (1 if len(families[0]) <= 4 * lanes else 2 * _BLOCKS)
+    length = lanes * (1 if len(families[0]) <= 4 * lanes else 4 * _BLOCKS)
     static = (_log_variances(width), lanes)
     return driver.map_rows(driver.by_blocks, static, families, length, problem.correlation)
 

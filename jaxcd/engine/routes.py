@@ -66,7 +66,7 @@ def evaluate(
             return _with_latents(problem, layout, block)
         return _without_latents(problem, block, table)
 
-    result = failed(len(adjacency))
+    result = Evaluated(*(np.empty(len(adjacency), part.dtype) for part in failed(0)))
     for (_, rows), part in zip(jobs, driver.parallel(work, jobs), strict=True):
         for whole, piece in zip(result, part, strict=True):
             whole[rows] = piece
