@@ -30,6 +30,8 @@ _WIDTHS = (2, 6, 16)
 # In units of BIC. A rough fit that trails by more gets no closer look, and a climb no widest round.
 _HOPELESS = 10.0
 _SHAKES = 4
+# The climbs from shaken graphs that may fail in a row.
+_PATIENCE = 17
 # The price of a broken condition in each stage of a climb, in units of log n.
 _FINES = (0.5, 4.0, 1e9)
 # A breach of the user's knowledge is never worth its gain in fit.
@@ -68,8 +70,8 @@ def run(board: Board, seed: int, num_starts: int, given: Graph | None = None) ->
         climber.ascend(start)
     if board.monitor.best == np.inf:
         return
-    idle, patience = 0, max(6, len(sample) - 8) if num_starts > 1 else 0
-    while idle < patience:
+    idle = 0
+    while num_starts > 1 and idle < _PATIENCE:
         before = board.monitor.best
         # The best graph outside the class is often fewer moves from the answer than the leader.
         origin = climber.lowest_summit() if idle % 2 else board.leader.parents
