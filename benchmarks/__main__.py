@@ -48,6 +48,8 @@ def main() -> None:
     options.seeds = range(options.seed, options.seed + (1 if options.quick else options.repeats))
     if unknown := set(options.suites) - set(_SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(_SUITES)}")
+    if options.plots:
+        options.plots.mkdir(parents=True, exist_ok=True)
     print(machine())
     for name in options.suites or ["scoring", "commands"]:
         print(f"\n## {name}: {_SUITES[name]}\n", flush=True)

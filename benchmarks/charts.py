@@ -22,6 +22,5 @@ def save(path: Path, records: pd.DataFrame, x: str, y: str, panels: str, log: bo
         axes.set_xticks([], minor=True)
     row[0].set_ylabel(y)
     figure.legend(lines.values(), lines, loc="outside right center", frameon=False, fontsize=8)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
