@@ -39,7 +39,8 @@ def test_the_loss_at_hard_masks_is_the_bic_a_row(x64):
     truth = simulate.one_factor_graph(6, 1)
     data = simulate.data(truth, 200)
     fit, square = jaxcd.fit(data, truth), np.zeros((1, 1))
-    loadings, noise = fit.solution.weights[6:, :6].T, fit.solution.variance[:6]
+    fitted = fit.solution.model
+    loadings, noise = fitted.weights[6:, :6].T, np.diag(fitted.noise)[:6]
     model = relaxation.Relaxation(
         0 * loadings, square, loadings, square, np.sqrt(noise - 1e-3), square[0]
     )
