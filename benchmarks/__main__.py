@@ -10,6 +10,7 @@ _SUITES = {
     "scoring": "jaxcd.score beside semopy and causal-learn",
     "memory": "a million graphs from a generator",
     "searches": "cold searches of simulated data, ten graphs a row",
+    "answers": "how often the default recovers the truth, on surveys, treatments and wide tables",
     "reach": "how often the default method proves its answer, by sample size and cluster size",
     "agreement": "exact against exhaustive search on 200 data sets",
     "observed": "search without latents beside causal-learn; its exact search takes minutes",

@@ -10,14 +10,23 @@ import jaxcd
 from benchmarks import candidates
 from benchmarks.measure import print_table
 
-KINDS = ("in the class, n = 1000", "in the class, n = 50", "noise", "cross-loadings", "no latents")
-# Five data sets, one of each kind, for every entry.
+KINDS = (
+    "in the class, n = 1000",
+    "in the class, n = 50",
+    "noise",
+    "cross-loadings",
+    "no latents",
+    "likert",
+)
+# Six data sets, one of each kind, for every entry.
 _SIZES = [6] * 4 + [7] * 4 + [8] * 5 + [9] * 23 + [10] * 3 + [11]
 
 
 def draw(kind: str, size: int, seed: int) -> pd.DataFrame:
     """A data set of one kind."""
     graph = jaxcd.simulate.one_factor_graph(size, size // 3, seed=seed)
+    if kind in jaxcd.simulate.SURVEY_KINDS:
+        return jaxcd.simulate.survey([size // 2, size - size // 2], 300, kind=kind, seed=seed)[1]
     if kind == "noise":
         graph = jaxcd.Graph([], measured=graph.measured)
     elif kind == "cross-loadings":
@@ -36,13 +45,13 @@ def run(options: Namespace) -> None:
         for number, kind in enumerate(KINDS):
             data = draw(kind, size, options.seed + len(KINDS) * index + number)
             exact, every = (jaxcd.search(data, method=name) for name in ("exact", "exhaustive"))
-            outcomes[kind].append((exact.exact, exact.bic - every.bic))
+            outcomes[kind].append((exact.exact, exact.score - every.score))
     print_table(
         {
             "data": kind,
             "data sets": len(rows),
             "proven": sum(proven for proven, _ in rows),
-            "same BIC to 0.002": sum(abs(lag) < 0.002 for _, lag in rows),
+            "same score to 0.002": sum(abs(lag) < 0.002 for _, lag in rows),
             "exact less exhaustive": "{:.4f} to {:.4f}".format(
                 *np.percentile([lag for _, lag in rows], [0, 100])
             ),

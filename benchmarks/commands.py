@@ -33,7 +33,10 @@ def run(options: Namespace) -> None:
 
 
 def _cases(folder: Path, options: Namespace) -> Iterator[tuple[str, list[str]]]:
-    example, exhaustive = ["--example", "holzinger"], ["--method", "exhaustive"]
+    example, exhaustive = (
+        ["--example", "holzinger"],
+        ["--method", "exhaustive", "--criterion", "bic"],
+    )
     yield "search, the example", ["search", *example]
     if options.quick:
         return

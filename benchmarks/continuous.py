@@ -45,7 +45,9 @@ def _records(measured: int, latents: int, size: int, seeds: range) -> Iterator[d
 
     def search(seed: int, options: dict) -> tuple:
         truth = jaxcd.simulate.one_factor_graph(measured, latents, seed=seed)
-        return truth, jaxcd.search(jaxcd.simulate.data(truth, size, seed=seed), **options)
+        return truth, jaxcd.search(
+            jaxcd.simulate.data(truth, size, seed=seed), criterion="bic", **options
+        )
 
     for seed in seeds:
         for method, options in methods.items():

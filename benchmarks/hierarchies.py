@@ -86,7 +86,7 @@ def textbook(options: Namespace) -> Iterator[Row]:
             "search": f"{result.bic:.2f} in {duration(seconds)}, proven: {result.exact}",
             "second-order": f"{jaxcd.fit(data, model).bic:.2f}",
             "its violations": "; ".join(model.hierarchy_violations()) or "none",
-            "best 1-factor": f"{jaxcd.search(data, method='greedy').bic:.2f}",
+            "best 1-factor": f"{jaxcd.search(data, method='greedy', criterion='bic').bic:.2f}",
             "answer": result.graph.to_lavaan().strip().replace("\n", "; "),
         }
 
@@ -98,7 +98,7 @@ def _truth(case: Any, seed: int) -> Any:
 
 
 def _search(data: Any, **options: Any) -> Any:
-    return jaxcd.search(data, model="hierarchical", **options)
+    return jaxcd.search(data, model="hierarchical", criterion="bic", **options)
 
 
 def _measure(name: str, *graphs: Any) -> float:

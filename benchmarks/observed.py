@@ -32,7 +32,9 @@ def _cases(options: Namespace) -> Iterator[tuple[str, pd.DataFrame, str]]:
 
 
 def _time(data: pd.DataFrame, method: str) -> Timing:
-    return cold_and_warm(lambda: jaxcd.search(data, model="observed", method=method).bic, 1)
+    return cold_and_warm(
+        lambda: jaxcd.search(data, model="observed", method=method, criterion="bic").bic, 1
+    )
 
 
 def _row(name: str, data: pd.DataFrame, method: str) -> dict[str, object]:

@@ -23,7 +23,9 @@ def _rows(options: Namespace) -> Iterator[dict[str, object]]:
             gaps = []
             for seed in seeds:
                 truth = jaxcd.simulate.one_factor_graph(measured, latents, seed=seed)
-                result = jaxcd.search(jaxcd.simulate.data(truth, num_samples, seed=seed))
+                result = jaxcd.search(
+                    jaxcd.simulate.data(truth, num_samples, seed=seed), criterion="bic"
+                )
                 gaps += [] if result.exact else [result.bic - result.lower_bound]
             left = f" (gap up to {max(gaps):.0f})" if gaps else ""
             row[f"n = {num_samples:,}"] = f"{len(seeds) - len(gaps)} of {len(seeds)}{left}"

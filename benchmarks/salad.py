@@ -52,7 +52,9 @@ def _records(case: str, size: int, seeds: range) -> Iterator[dict[str, Any]]:
         reduced = metrics.up_to_operators if case in HIERARCHIES else lambda graph: graph
         record: Any = partial(dict, graph=case, n=size, matched=False)
         for method in ("exact",) if case in HIERARCHIES else ("exact", "continuous"):
-            seconds, result = clock(partial(jaxcd.search, data, model=model, method=method))
+            seconds, result = clock(
+                partial(jaxcd.search, data, model=model, method=method, criterion="bic")
+            )
             matched = method == "exact" and result.bic < jaxcd.score(data, truth).bic[0] + 0.01
             accuracy = _accuracy([reduced(truth)], reduced(result.graph))
             yield record(method=method, seconds=seconds, matched=matched, **accuracy)

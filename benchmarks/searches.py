@@ -51,7 +51,7 @@ def _search(measured: int, latents: int, method: str, seed: int) -> list[float]:
         truth = jaxcd.simulate.one_factor_graph(measured, latents, seed=seed)
         data = jaxcd.simulate.data(truth, 1000, seed=seed)
         limit = _TIME_LIMIT if method == "exact" else None
-        return truth, data, jaxcd.search(data, method=method, time_limit=limit)
+        return truth, data, jaxcd.search(data, method=method, criterion="bic", time_limit=limit)
 
     seconds, (truth, data, result) = clock(search)
     peak = gigabytes()

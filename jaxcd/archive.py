@@ -16,9 +16,9 @@ from jaxcd.covariance import Covariance
 from jaxcd.graph import Graph
 
 #: The version of the archive. A change to a stored type's fields needs a new one, and a migration.
-VERSION = 1
+VERSION = 2
 
-_COMPOSITE = (Graph, Covariance, pd.DataFrame, pd.Series, sparse.csr_array)
+_COMPOSITE = (dict, Graph, Covariance, pd.DataFrame, pd.Series, sparse.csr_array)
 
 
 def write(path: Path, content: str | bytes) -> None:
@@ -52,7 +52,10 @@ def _fields(value: Any) -> dict[str, Any]:
         parts = {name: getattr(value, name) for name in ("edges", "latents", "covariances")}
         return {**parts, "measured": measured}
     if isinstance(value, Covariance):
-        return {name: getattr(value, name) for name in ("matrix", "num_samples", "names", "note")}
+        names = ("matrix", "num_samples", "names", "note", "columns", "indicators")
+        return {name: getattr(value, name) for name in names}
+    if isinstance(value, dict):
+        return value
     if isinstance(value, pd.DataFrame):
         return {
             name: cells.to_numpy() if cells.dtype.kind in "biuf" else list(cells)

@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
         _add_output(sub)
         return sub
 
-    add = command("search", "find the structure with the lowest BIC").add_argument
+    add = command("search", "find the structure with the lowest score").add_argument
     add(
         "--model",
         default="one_factor",
@@ -90,9 +90,10 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", type=_seed, default=0, help="default: 0")
     add(
         "--criterion",
-        default="bic",
-        choices=["bic", "dimension"],
-        help="dimension is SALAD's score_dim, for population covariances",
+        default="auto",
+        choices=["auto", "bic", "dimension"],
+        help="default: auto, with a prior and statistics that suit the columns; bic and dimension "
+        "are SALAD's own",
     )
     add("--knowledge", type=Path, metavar="FILE", help=_KNOWLEDGE_HELP)
     add("--bootstrap", type=int, default=0, metavar="N", help="resamples, to show what is stable")
@@ -114,6 +115,12 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("fit", "fit one graph, with standard errors and fit indices").add_argument
     add("--graph", "--model", required=True, help=_GRAPH_HELP)
+    add(
+        "--estimator",
+        default="ml",
+        choices=["ml", "robust"],
+        help="default: ml; robust suits ordinal or heavy-tailed columns",
+    )
 
     add = command("score", "give the BIC of many graphs").add_argument
     add(
@@ -123,6 +130,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="GRAPH",
         help=f"each is {_GRAPH_HELP}; or give one .npy file of adjacency matrices",
     )
+    add("--criterion", default="bic", choices=["bic", "auto"], help="of the score (default: bic)")
 
     add = command("simulate", "write random data from a linear DAG as CSV").add_argument
     add("--measured", type=int, default=10, metavar="M", help="variables (default: 10)")
@@ -148,6 +156,12 @@ def _add_input(parser: argparse.ArgumentParser, summarised: bool) -> None:
     add("--columns", nargs="+", metavar="NAME", help="use only these: x1,x2 or x1:x9 or 'x*'")
     add("--exclude", nargs="+", metavar="NAME", help="leave these out")
     add("--missing-codes", nargs="+", metavar="CODE", help="values that mean missing, such as -99")
+    add(
+        "--kinds",
+        nargs="+",
+        metavar="[NAME=]KIND",
+        help="continuous, ordinal, discrete or nominal, for all columns or some: site=nominal",
+    )
     add("--sheet", metavar="NAME", help="of a workbook that has several")
     add("--decimal", choices=[".", ","], metavar="MARK", help="if the file leaves it in doubt")
     if not summarised:

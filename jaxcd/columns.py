@@ -38,7 +38,7 @@ def as_frame(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
 def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
     """The table as floats, with NaN for a missing cell.
 
-    Booleans count as 0 and 1, and ordered categories as their positions.
+    Booleans and two-valued text count as 0 and 1, and ordered categories as their positions.
     """
     if not 1 <= frame.shape[1] <= MAX_VARIABLES:
         raise DataError(
@@ -51,6 +51,8 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
     for index, (name, column) in enumerate(frame.items()):
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
             column = column.cat.codes.where(column.notna())
+        elif pair := _two_words(column):
+            column = _folded(column).map({pair[0]: 0.0, pair[1]: 1.0})
         elif column.dtype.kind not in "biuf":
             plain = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
             parsed = pd.to_numeric(column, errors="coerce") if plain else column.map({})
@@ -64,7 +66,8 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
         raise DataError(
             f"Text in column {listing(text)}: {name!r} holds {str(example)[:40]!r}, which is not "
             "a number. Choose the numeric columns (--columns or --exclude on the command line), "
-            "or leave missing cells empty."
+            "leave missing cells empty, or give ordered answers as numbers. A batch or a site can "
+            f"be declared nominal: kinds={{{name!r}: 'nominal'}}, or --kinds NAME=nominal."
         )
     if (infinite := np.isinf(values).any(0)).any():
         raise DataError(
@@ -72,6 +75,31 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
             "make them missing."
         )
     return values
+
+
+def coding_note(frame: pd.DataFrame) -> str:
+    """Which word counts as 1 in each column of two-valued text."""
+    ones = [f"{name} is {pair[1]!r}" for name, one in frame.items() if (pair := _two_words(one))]
+    return f"Coded as 1: {', '.join(ones)}." * bool(ones)
+
+
+def _folded(column: pd.Series) -> pd.Series:
+    return column.astype("string").str.strip().str.casefold().replace("", pd.NA)
+
+
+def _two_words(column: pd.Series) -> list[str]:
+    """The values of an unordered column that has just two, whatever their case, in rising order."""
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if column.dtype.kind != "O" or (categorical and column.cat.ordered):
+        return []
+    words = sorted(_folded(column.drop_duplicates()).dropna().unique())
+    if len(words) != 2:
+        return []
+    # A word beside a number is more likely a code for a missing answer.
+    figures = pd.to_numeric(pd.Series(words), errors="coerce").dropna()
+    if categorical and len(figures) == 2:
+        return [words[index] for index in figures.argsort()]
+    return [] if len(figures) or pd.api.types.infer_dtype(column) == "boolean" else words
 
 
 def observations(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:

@@ -76,6 +76,7 @@ def _sample(options: Namespace) -> _Output:
     posterior = jaxcd.sample(
         table,
         knowledge=inputs.knowledge(options),
+        kinds=inputs.kinds(options, table),
         prior=prior(**_some(options, " ".join(prior._fields))),
         progress=not options.quiet,
         **_some(options, "chains warmup draws max_sweeps time_limit likelihood checkpoint seed"),
@@ -86,7 +87,8 @@ def _sample(options: Namespace) -> _Output:
 def _fit(options: Namespace) -> _Output:
     graph = inputs.graph(options.graph, options.encoding)
     needed = None if graph.uses_every_column else graph.measured
-    return _reported(jaxcd.fit(inputs.covariance(options, inputs.table(options, needed)), graph))
+    covariance = inputs.covariance(options, inputs.table(options, needed))
+    return _reported(jaxcd.fit(covariance, graph, estimator=options.estimator))
 
 
 def _some(options: Namespace, names: str) -> dict[str, Any]:
@@ -115,9 +117,13 @@ def _score(options: Namespace) -> _Output:
     covariance = inputs.covariance(options, inputs.table(options, needed))
     if covariance.note:
         print(covariance.note, file=sys.stderr)
-    table = jaxcd.score(covariance, graphs, progress=not options.quiet).to_frame()
+    scores = jaxcd.score(
+        covariance, graphs, criterion=options.criterion, progress=not options.quiet
+    )
+    table = scores.to_frame()
     table.insert(0, "graph", labels or table.index)
     table.insert(2, "delta_bic", table["bic"] - table["bic"].min())
+    table["delta_score"] = table["score"] - table["score"].min()
     return _Output(
         lambda: (
             table.to_string(index=False, float_format="{:.3f}".format) + "\n"

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from copy import copy
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jaxcd import columns as column_checks
+from jaxcd import kinds as column_kinds
+from jaxcd import unrestricted
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
-from jaxcd.missing import effective_size, em_covariance
+from jaxcd.kinds import Indicators, Kinds
+from jaxcd.missing import IncompleteRows
+from jaxcd.unrestricted import LEAST_SHARED, Unrestricted
 
 # Below this eigenvalue of the correlation matrix, rounding decides between candidates.
 _LEAST_EIGENVALUE = 1e-9
 _ASYMMETRY = 1e-6
-_MOST_CELLS_KEPT = 5 * 10**6
+_MOST_CELLS_RESAMPLED = 5 * 10**6
 _RESAMPLING_TRIALS = 20
 
 
@@ -32,10 +37,20 @@ class Covariance:
     matrix: Float[np.ndarray, "measured measured"]
     num_samples: float
     names: tuple[str, ...]
-    #: What was done about missing cells, in words that a result repeats.
+    #: What was done to the table, in words that a result repeats.
     note: str = ""
-    #: The observations behind the matrix, kept for resampling unless they are very many.
+    #: The observations behind the matrix, up to a shift of each column.
     rows: Float[np.ndarray, "rows measured"] | None = None
+    #: Whether those are normal scores.
+    ranked: bool = False
+    #: The user's columns. They are ``names``, unless ``indicators`` stand there for nominal ones.
+    columns: tuple[str, ...]
+    indicators: Indicators
+    #: The kinds that the user or a column's type gave.
+    declared: dict[str, str]
+    #: With gaps: the rows that have both of two columns, and the estimate behind the matrix.
+    shared: Float[np.ndarray, "measured measured"] | None = None
+    estimate: Unrestricted | None = None
 
     def __init__(
         self, matrix: ArrayLike, num_samples: float, *, names: Iterable[object] | None = None
@@ -59,54 +74,50 @@ class Covariance:
         self.num_samples = num_samples
         self.matrix = _checked(column_checks.numbers(frame), self.names)
         self.matrix.flags.writeable = False
+        self.columns, self.indicators, self.declared = self.names, {}, {}
 
     @classmethod
     def from_data(
-        cls, data: ArrayLike, *, missing: str = "em", ranks: bool = False
+        cls, data: ArrayLike, *, missing: str = "em", ranks: bool = False, kinds: Kinds = None
     ) -> "Covariance":
-        """Summarise a table with a row for each observation.
+        """Summarise a table with a row for each observation, and keep the rows.
 
         ``missing="em"`` uses incomplete rows too, through the maximum-likelihood covariance.
         The sample size is then the harmonic mean, over pairs of columns, of the rows that
         have both. ``missing="listwise"`` drops incomplete rows, as lavaan does.
-        ``ranks=True`` replaces each column by its normal scores first.
+        ``ranks=True`` replaces each column by its normal scores first. The matrix is always
+        Pearson's, and ``kinds`` is passed on to the calls that take this summary.
         """
-        check_choice("missing", missing, ("em", "listwise"))
-        frame = column_checks.as_frame(data)
-        names = tuple(frame.columns)
-        values = column_checks.observations(frame)
-        absent = np.isnan(values)
-        unusable = absent.any(1) if missing == "listwise" else absent.all(1)
-        dropped = int((unusable & ~absent.all(1)).sum())
-        if unusable.any():
-            values, absent = values[~unusable], absent[~unusable]
-        _check_enough_rows(
-            len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped)
-        )
-        column_checks.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), names)
-        if ranks:
-            values = column_checks.normal_scores(values)
-
-        if absent.any():
-            size = effective_size(absent, names)
-            result = cls(em_covariance(values, names) * size / (size - 1), size, names=names)
-            result.note = (
-                f"{absent.sum():,} cells are missing. All {len(values):,} rows are used, through "
-                f"an EM covariance with an effective sample size of {size:,.0f}."
+        result = summarise(column_checks.as_frame(data), missing=missing, ranks=ranks, kinds=kinds)
+        if result.shared is not None and result.unseen_pairs:
+            pair = result.unseen_pairs[0]
+            raise DataError(
+                f"Too few rows: only {result.shared[tuple(map(result.names.index, pair))]:.0f} "
+                f"have values for {listing(pair)}, so only a model can give their covariance. "
+                "Pass the rows themselves to fit or search, or leave one of these out."
             )
-        else:
-            # In place, where np.cov would copy a large table.
-            values = np.subtract(values, values.mean(0), out=values)
-            result = cls(values.T @ values / (len(values) - 1), len(values), names=names)
-            result.note = f"{dropped:,} incomplete rows were dropped." * bool(dropped)
-        result.rows = values if values.size <= _MOST_CELLS_KEPT else None
-        result.note = f"{frame.attrs.get('note', '')} {result.note}".strip()
         return result
+
+    @property
+    def num_rows(self) -> float:
+        """The observations, complete or not."""
+        return self.num_samples if self.rows is None else len(self.rows)
+
+    @property
+    def owners(self) -> Int[np.ndarray, " measured"]:
+        """For each of ``names``, the position of its column among ``columns``."""
+        return column_kinds.owners(self.names, self.indicators, self.columns)
+
+    @property
+    def unseen_pairs(self) -> list[tuple[str, str]]:
+        """The pairs of columns that were never seen together."""
+        unseen = () if self.shared is None else np.argwhere(np.triu(self.shared < LEAST_SHARED, 1))
+        return [(self.names[first], self.names[second]) for first, second in unseen]
 
     @property
     def correlation(self) -> Float[np.ndarray, "measured measured"]:
         """The correlation matrix."""
-        return _standardise(self.matrix)
+        return standardise(self.matrix)
 
     @property
     def spread(self) -> Float[np.ndarray, " measured"]:
@@ -114,26 +125,55 @@ class Covariance:
         return np.sqrt(np.diag(self.matrix) * (1 - 1 / self.num_samples))
 
     def select(self, names: Sequence[str]) -> "Covariance":
-        """The covariance of some of the variables, in the given order."""
-        check_known(names, self.names)
-        index = [self.names.index(name) for name in names]
-        result = Covariance(self.matrix[np.ix_(index, index)], self.num_samples, names=names)
-        result.note = self.note
+        """The covariance of some of the columns, in the given order."""
+        check_known(names, self.columns)
+        if tuple(names) == self.columns:
+            return self
+        indicators = {name: self.indicators[name] for name in names if name in self.indicators}
+        kept = sum(indicators.values(), tuple(name for name in names if name not in indicators))
+        index = [self.names.index(name) for name in kept]
+        cells = np.ix_(index, index)
+        return self.replaced(
+            matrix=Covariance(self.matrix[cells], self.num_samples, names=kept).matrix,
+            names=kept,
+            columns=tuple(names),
+            indicators=indicators,
+            rows=None if self.rows is None else self.rows[:, index],
+            shared=None if self.shared is None else self.shared[cells],
+            estimate=None,
+        )
+
+    def refreshed(self) -> "Covariance":
+        """A selection from incomplete rows, estimated anew from its own columns."""
+        if self.rows is None or self.shared is None or self.estimate:
+            return self
+        return self.replaced(**_own(of_rows(self.rows[~np.isnan(self.rows).all(1)], self.names)))
+
+    def replaced(self, **changes: Any) -> "Covariance":
+        """A copy with other values for some attributes."""
+        result = copy(self)
+        vars(result).update(changes)
         return result
 
+    @property
+    def resamples_rows(self) -> bool:
+        """Whether there are rows, and few enough to resample."""
+        return self.rows is not None and self.rows.size <= _MOST_CELLS_RESAMPLED
+
     def resampled(self, generator: np.random.Generator) -> "Covariance":
-        """The covariance of a bootstrap sample of the rows, or without them a Wishart draw."""
+        """The covariance of a bootstrap sample of the rows, or else a Wishart draw."""
         size = self.num_samples
-        if self.rows is None:
+        if self.rows is None or not self.resamples_rows:
             lower = np.tril(generator.normal(size=self.matrix.shape), -1)
             lower += np.diag(np.sqrt(generator.chisquare(size - 1 - np.arange(len(lower)))))
             root = np.linalg.cholesky(self.matrix) @ lower
-            return Covariance(root @ root.T / (size - 1), size, names=self.names)
+            drawn = Covariance(root @ root.T / (size - 1), size, names=self.names)
+            return self.replaced(**_own(drawn))
         for _ in range(_RESAMPLING_TRIALS):
             # A rare answer may be left out, so that its column is constant.
             with suppress(DataError):
                 rows = generator.choice(self.rows, len(self.rows))
-                return Covariance.from_data(pd.DataFrame(rows, columns=self.names))
+                return self.replaced(**_own(of_rows(rows, self.names)))
         raise DataError(
             f"Too few distinct rows to resample: {size:,.0f} for {len(self.names)} columns."
         )
@@ -146,16 +186,109 @@ Data: TypeAlias = Covariance | pd.DataFrame | ArrayLike
 
 
 def as_covariance(
-    data: Data, names: Sequence[str] | None = None, *, ranks: bool = False
+    data: Data, names: Sequence[str] | None = None, *, ranks: bool = False, kinds: Kinds = None
 ) -> Covariance:
     """Summarise any accepted form of data, keeping only the named columns, in data order."""
-    if isinstance(data, Covariance):
-        if ranks:
-            raise DataError("ranks needs rows of observations, not a matrix.")
-        return data if names is None else data.select(_in_order(names, data.names))
-    frame = column_checks.as_frame(data)
-    chosen = frame if names is None else frame[_in_order(names, list(frame))]
-    return Covariance.from_data(chosen, ranks=ranks)
+    if not isinstance(data, Covariance):
+        frame = column_checks.as_frame(data)
+        declared = column_kinds.declared(kinds, list(frame))
+        chosen = frame if names is None else frame[_in_order(names, list(frame))]
+        kinds = {name: kind for name, kind in declared.items() if name in chosen}
+        return summarise(chosen, ranks=ranks, kinds=kinds)
+    if ranks or (kinds and data.rows is None):
+        raise DataError(
+            f"{'ranks' if ranks else 'kinds'} needs rows of observations, not a matrix."
+        )
+    if declared := column_kinds.declared(kinds, data.columns):
+        if odd := [
+            n for n, kind in declared.items() if (kind == "nominal") != (n in data.indicators)
+        ]:
+            raise DataError(f"Tell Covariance.from_data whether {listing(odd)} is nominal.")
+        data = data.replaced(declared=data.declared | declared)
+    return data if names is None else data.select(_in_order(names, data.columns))
+
+
+def summarise(
+    frame: pd.DataFrame, *, missing: str = "em", ranks: bool = False, kinds: Kinds = None
+) -> Covariance:
+    """``Covariance.from_data``, which here allows pairs that were never seen together."""
+    check_choice("missing", missing, ("em", "listwise"))
+    declared = column_kinds.of_frame(frame, kinds)
+    table, indicators = column_kinds.with_indicators(frame, declared)
+    values = column_checks.observations(table)
+    absent = np.isnan(values)
+    unusable = absent.any(1) if missing == "listwise" else absent.all(1)
+    dropped = int((unusable & ~absent.all(1)).sum())
+    if unusable.any():
+        values, absent = values[~unusable], absent[~unusable]
+    names = tuple(table.columns)
+    _check_enough_rows(len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped))
+    result = of_rows(column_checks.normal_scores(values) if ranks else values, names)
+    notes = (
+        frame.attrs.get("note", ""),
+        column_checks.coding_note(table),
+        f"{dropped:,} incomplete rows were dropped." * bool(dropped),
+        f"Missing cells: {absent.sum():,}. All {len(values):,} rows are used." * bool(absent.any()),
+        result.note,
+    )
+    return result.replaced(
+        note=" ".join(filter(None, notes)),
+        ranked=ranks,
+        columns=tuple(frame.columns),
+        indicators=indicators,
+        declared=declared,
+    )
+
+
+def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> Covariance:
+    """The covariance of rows of numbers. It takes the array over."""
+    absent = np.isnan(values)
+    seen = ~absent.all(0)
+    spans = np.fmax.reduce(values, 0) - np.fmin.reduce(values, 0)
+    column_checks.refuse_constant(~seen | (spans == 0), names)
+    if not absent.any():
+        # In place, where np.cov would copy a large table.
+        values = np.subtract(values, values.mean(0), out=values)
+        matrix = values.T @ values / (len(values) - 1)
+        return Covariance(matrix, len(values), names=names).replaced(rows=values)
+
+    rows, note = IncompleteRows(values), ""
+    if (few := np.diag(rows.shared) < LEAST_SHARED).any():
+        scarce = listing(name for name, lacking in zip(names, few, strict=True) if lacking)
+        raise DataError(
+            f"Too few rows: under {LEAST_SHARED} have values for {scarce}. Leave it out."
+        )
+    estimate = unrestricted.estimate(rows)
+    if not estimate.converged:
+        _refuse_dependence(estimate.normal.covariance, values, names)
+        estimate = unrestricted.estimate(rows, prior_rows=1.0)
+        note = "Some columns share so few rows that their covariances were shrunk a little."
+    # The matrix has full rank, however few rows some pairs have.
+    size = max(unrestricted.effective_size(rows.shared), len(names) + 1.0)
+    matrix = estimate.normal.covariance * np.outer(rows.spread, rows.spread) * size / (size - 1)
+    result = Covariance(matrix, size, names=names).replaced(
+        rows=values, shared=rows.shared, estimate=estimate, note=note
+    )
+    if pairs := result.unseen_pairs:
+        others = f", nor were {len(pairs) - 1:,} other pairs" * (len(pairs) > 1)
+        result.note = f"{note} {pairs[0][0]} and {pairs[0][1]} were never seen together{others}."
+    return result.replaced(note=result.note.strip())
+
+
+def _own(covariance: Covariance) -> dict[str, Any]:
+    """The attributes that come from the numbers, and not from the table's description."""
+    names = ("matrix", "num_samples", "names", "rows", "shared", "estimate")
+    return {name: getattr(covariance, name) for name in names}
+
+
+def _refuse_dependence(matrix: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:
+    """Raise if the columns that make an estimate singular are dependent in enough whole rows."""
+    correlation = standardise(matrix)
+    least, vectors = np.linalg.eigh(correlation)
+    members = _culprits(correlation, vectors[:, 0], max(10 * least[0], _LEAST_EIGENVALUE))
+    whole = values[:, members][~np.isnan(values[:, members]).any(1)]
+    if len(whole) > 2 * len(members) and (whole.std(0) > 0).all():
+        _checked(np.atleast_2d(np.cov(whole.T)), [names[index] for index in members])
 
 
 def _in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:
@@ -171,9 +304,10 @@ def _check_enough_rows(num_rows: float, names: Sequence[str], remark: str = "") 
         )
 
 
-def _standardise(matrix: np.ndarray) -> np.ndarray:
+def standardise(matrix: np.ndarray) -> np.ndarray:
+    """The correlations of a covariance matrix."""
     spread = np.sqrt(np.diag(matrix))
-    return matrix / spread[:, None] / spread
+    return matrix / np.outer(spread, spread)
 
 
 def _checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
@@ -186,7 +320,7 @@ def _checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
         raise DataError(f"The matrix is not positive definite: {name!r} has a negative variance.")
     column_checks.refuse_constant(np.diag(matrix) == 0, names)
 
-    correlation = _standardise(matrix)
+    correlation = standardise(matrix)
     asymmetry = np.abs(correlation - correlation.T)
     if asymmetry.max() > _ASYMMETRY:
         row, column = np.unravel_index(asymmetry.argmax(), matrix.shape)

@@ -19,10 +19,12 @@ class Solution(NamedTuple):
     names: pd.Index
     model: PathModel
     data: Covariance
+    #: The size of a complete Gaussian sample that carries as much evidence.
+    num_samples: float
 
     @classmethod
     def from_table(
-        cls, table: pd.DataFrame, data: Covariance, latents: Sequence[str]
+        cls, table: pd.DataFrame, data: Covariance, latents: Sequence[str], num_samples: float
     ) -> "Solution":
         """Read a fit's ``parameters``."""
         names = pd.Index([*data.names, *latents])
@@ -36,9 +38,8 @@ class Solution(NamedTuple):
         values[cells], present[cells] = table["estimate"], cause != effect
         unit = np.append(data.spread, np.ones(len(latents)))
         noise = (values[1] + (values[1] * present[1]).T) / np.outer(unit, unit)
-        return cls(
-            names, PathModel(present[0], present[1], values[0] * unit[:, None] / unit, noise), data
-        )
+        model = PathModel(present[0], present[1], values[0] * unit[:, None] / unit, noise)
+        return cls(names, model, data, num_samples)
 
     def correlation(self) -> pd.DataFrame:
         """The implied correlations of all nodes; for a covariance, that of the two noises."""
@@ -51,7 +52,7 @@ class Solution(NamedTuple):
 
     def weak_items(self) -> tuple[str, ...]:
         """The indicators whose loadings are negligible, or not worth their place in the BIC."""
-        size, count = len(self.data.names), self.data.num_samples
+        size, count = len(self.data.names), self.num_samples
         implied = self.model.joint()[0][:size, :size]
         gain = count * np.log(np.diag(implied) * np.diag(np.linalg.inv(implied)))
         price = np.log(count) * self.model.paths[:, :size].sum(0)
@@ -66,7 +67,7 @@ class Solution(NamedTuple):
         It estimates the change without a refit, as ``standardised`` does the loading. The
         variances ``at_zero`` are held there.
         """
-        size, count = len(self.data.names), self.data.num_samples
+        size, count = len(self.data.names), self.num_samples
         joint, effects = self.model.joint()
         # An item that causes something could close a cycle.
         latent, item = np.nonzero(~self.model.paths[size:, :size] & ~self.model.paths[:size].any(1))

@@ -9,6 +9,8 @@ from jaxtyping import Bool, Float
 
 # Information below this share of the largest marks a direction that the data do not identify.
 _FLAT = 1e-10
+# The same, as a share of what complete rows would give, for an optimum found by iteration.
+_LOST = 1e-5
 _KINDS = ("loading", "regression", "covariance", "variance")
 
 
@@ -70,6 +72,23 @@ class PathModel(NamedTuple):
         left[: self.paths.sum()] = covariance[first[: self.paths.sum()]]
         return left, effects[second]
 
+    def curvature(self, slope: Float[np.ndarray, "measured measured"]) -> np.ndarray:
+        """The Hessian of ``(slope * implied covariance).sum()`` in the parameters."""
+        (joint, effects), (first, second), size = self.joint(), self.ends(), len(slope)
+        onward = slope @ effects[:, :size].T
+        by_path, by_noise = joint[:, :size] @ onward, effects[:, :size] @ onward
+        count = self.paths.sum()
+        (a, b), (c, d) = (first[:, None], second[:, None]), (first[:count], second[:count])
+        of_paths = joint[a, c] * by_noise[b, d] + effects[d, a] * by_path[c, b]
+        of_paths += by_path[a, d] * effects[b, c]
+        of_noise = (effects[a, c] * by_noise[b, d] + by_noise[a, d] * effects[b, c]) / (
+            1 + (a == b)
+        )
+        hessian = np.zeros((len(first),) * 2)
+        hessian[:, :count] = 2 * np.vstack([of_paths[:count], of_noise[count:]])
+        hessian[:count, count:] = hessian[count:, :count].T
+        return hessian
+
     def free(self, at_zero: Bool[np.ndarray, " nodes"]) -> Bool[np.ndarray, " parameters"]:
         """All but the variances at zero. After a covarying edge, only a part of one is zero."""
         first, second = self.ends()
@@ -80,12 +99,12 @@ def parameter_table(
     names: Sequence[str],
     model: PathModel,
     at_zero: Bool[np.ndarray, " nodes"],
+    information: "Information",
     spread: Float[np.ndarray, " measured"],
-    num_samples: float,
 ) -> pd.DataFrame:
     """Raw and standardised estimates, from a fit to the correlation matrix.
 
-    Standard errors come from the expected information and the delta method, with the
+    Standard errors come from the information and the delta method, with the
     variances ``at_zero`` held there. A parameter that is not identified gets NaN.
     """
     measured, nodes = len(spread), np.arange(len(names))
@@ -97,9 +116,6 @@ def parameter_table(
     by_log_spread = (left * right / total).T
 
     estimate = np.where(is_path, model.weights[first, second], model.noise[first, second])
-    information = Information(
-        left[free, :measured], right[free, :measured], covariance[:measured, :measured], num_samples
-    )
 
     def rescaled(unit: np.ndarray, by_log_unit: np.ndarray) -> np.ndarray:
         """Estimates and errors once each node is divided by its unit."""
@@ -137,31 +153,61 @@ def parameter_table(
     return table.iloc[np.argsort(kind, kind="stable")].reset_index(drop=True)
 
 
+def expected_information(
+    left: np.ndarray,
+    right: np.ndarray,
+    precision: np.ndarray,
+    others: tuple[np.ndarray, np.ndarray] | None = None,
+) -> np.ndarray:
+    """What a row says of parameters with these ``sensitivities``, or of them with ``others``."""
+    first, second = (precision @ part.T for part in others or (left, right))
+    return (left @ first) * (right @ second) + (left @ second) * (right @ first)
+
+
 class Information:
-    """The expected information of parameters, given their ``sensitivities``."""
+    """The information of parameters, given their ``sensitivities``. At first it is the expected."""
 
     def __init__(
         self, left: np.ndarray, right: np.ndarray, implied: np.ndarray, num_samples: float
     ) -> None:
         self._precision, self._num_samples = np.linalg.inv(implied), num_samples
-        self._left, self._right = left @ self._precision, right @ self._precision
-        information = self._shared(left, right)
+        self._own = left, right
+        #: The directions that complete rows would identify, and the observed ones do not.
+        self.num_lost = 0
+        information = expected_information(left, right, self._precision)
         self._scale = np.sqrt(np.maximum(np.diag(information), _FLAT))
         values, vectors = np.linalg.eigh(information / np.outer(self._scale, self._scale))
         flat = values < _FLAT * values[-1]
         self._flat = vectors[:, flat]
         self._root = vectors[:, ~flat] / np.sqrt(num_samples * values[~flat])
 
-    def _shared(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        straight = (left @ self._left.T) * (right @ self._right.T)
-        return straight + (left @ self._right.T) * (right @ self._left.T)
+    def observe(self, hessian: np.ndarray) -> None:
+        """Use this observed information in place of the expected."""
+        values, vectors = self._relative(hessian)
+        lost = vectors[:, values < _LOST]
+        self.num_lost = lost.shape[1]
+        self._flat = np.hstack([self._flat, lost / np.linalg.norm(lost, axis=0)])
+        self._root = vectors[:, values >= _LOST] / np.sqrt(values[values >= _LOST])
+
+    def widen(self, squares: np.ndarray) -> float:
+        """Use the sandwich around the rows' squared gradients. Returns their relative trace."""
+        values, vectors = self._relative(squares)
+        self._root = vectors * np.sqrt(np.maximum(values, 0))
+        return float(values.sum())
+
+    def _relative(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix's eigenvalues and eigenvectors with respect to the information."""
+        root = self._root / self._scale[:, None]
+        values, vectors = np.linalg.eigh(root.T @ matrix @ root)
+        return values, self._root @ vectors
 
     def left_for(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The information on each further parameter, once these are fitted; NaN if it has none."""
         pairs = ((left, left), (right, right), (left, right))
         first, second, cross = ((a @ self._precision * b).sum(1) for a, b in pairs)
         whole = self._num_samples * (first * second + cross**2)
-        taken = self._num_samples * self._shared(left, right) / self._scale @ self._root
+        shared = expected_information(left, right, self._precision, self._own)
+        taken = self._num_samples * shared / self._scale @ self._root
         rest = whole - (taken**2).sum(1)
         return np.where(rest > 1e-6 * whole, rest, np.nan)
 

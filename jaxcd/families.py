@@ -30,23 +30,30 @@ class Ordered(NamedTuple):
 
 
 class Families:
-    """The local scores ``n log(residual variance) + penalty * parents``. Lower is better."""
+    """The local scores ``n log(residual variance)`` plus a penalty a parent. Lower is better.
+
+    ``penalty`` is one number, or a symmetric matrix with one for each pair.
+    """
 
     def __init__(
         self,
         correlation: np.ndarray,
         num_samples: float,
-        penalty: float,
+        penalty: float | np.ndarray,
         rules: EdgeRules | None = None,
     ) -> None:
-        self.correlation, self.num_samples, self.penalty = correlation, num_samples, penalty
-        self.size = len(correlation)
+        self.correlation, self.num_samples, self.size = correlation, num_samples, len(correlation)
+        self.prices = np.broadcast_to(penalty, correlation.shape)
         rules = rules or EdgeRules.free(self.size)
         #: For each variable: the parents that it must and may have, and what must precede it.
         self.required, self.allowed, self.before = (from_matrix(np.asarray(mask)) for mask in rules)
         #: The nominal seconds spent, as ``Monitor`` counts them.
         self.work = 0.0
         self._known: dict[tuple[int, int], tuple[float, list[int]]] = {}
+
+    def strata(self) -> list[np.ndarray]:
+        """For each set of nominal variables, the covariance of the others given them."""
+        return [self.correlation]
 
     def permits(self, parents: Parents) -> bool:
         """Whether a graph is acyclic and respects the rules."""
@@ -66,23 +73,26 @@ class Families:
 
     def toggles(self, node: int, parents: int) -> tuple[float, Float[np.ndarray, " nodes"]]:
         """A family's score, and its change on adding or dropping each other variable."""
+        return self._toggles(self.correlation, node, parents)
+
+    def _toggles(self, covariance: np.ndarray, node: int, parents: int) -> tuple[float, np.ndarray]:
         self.work += 4e-5
         index = list(members(parents))
-        cross, diagonal = self.correlation[node], np.ones(self.size)
-        penalty = np.full(self.size, self.penalty)
+        cross, diagonal = covariance[node], covariance.diagonal().copy()
+        penalty, paid = self.prices[node].copy(), 0.0
         if index:
-            rows = self.correlation[index]
+            rows, prices = covariance[index], penalty[index]
             solved = dposv(rows[:, index], np.hstack([rows, np.eye(len(index))]))[1]
             slopes = solved[:, : self.size]
             cross = cross - slopes[:, node] @ rows
             diagonal -= np.einsum("ij,ij->j", slopes, rows)
             # With these entries, one formula serves dropping a parent too.
             cross[index], diagonal[index] = slopes[:, node], -solved[:, self.size :].diagonal()
-            penalty[index] = -self.penalty
+            penalty[index], paid = -prices, sum(prices.tolist())
         variance = cross[node]
         diagonal[node] = math.inf
         change = self.num_samples * np.log1p(-(cross**2) / (diagonal * variance)) + penalty
-        return self.num_samples * math.log(variance) + self.penalty * len(index), change
+        return self.num_samples * math.log(variance) + paid, change
 
     def settle(self, node: int, parents: int, allowed: int) -> tuple[float, int]:
         """Add or drop the best allowed parent until none helps: the score and the parents."""
@@ -125,7 +135,8 @@ def search(
     order = order or _first_order(families.correlation)
     for _ in range(restarts):
         for found in _sweeps(families, order):
-            best = min(best, found)
+            if found.score < best.score - _TIE:
+                best = found
             yield found
         order = _shaken(best.order, generator)
 
@@ -133,12 +144,12 @@ def search(
 def _first_order(correlation: np.ndarray) -> list[int]:
     """An order in which each variable is the one that those before it predict best."""
     left = correlation.copy()
-    order = [int(np.abs(left - np.eye(len(left))).max(1).argmax())]
+    order = [int(np.abs(left - np.eye(len(left))).max(1).round(10).argmax())]
     while len(order) < len(left):
         last = left[order[-1]]
         left = left - np.outer(last, last) / last[order[-1]]
         left[order[-1], order[-1]] = math.inf
-        order.append(int(np.diag(left).argmin()))
+        order.append(int(np.diag(left).round(10).argmin()))
     return order
 
 
@@ -171,7 +182,7 @@ def _reinsert(
     """Move a variable to its best place, by passing its neighbours one at a time."""
     place, bit = order.index(node), 1 << node
     start = sum(1 << other for other in order[:place])
-    best_gain, best_place, best_changes = _TIE, place, []
+    best_gain, best_place, best_changes = 0.0, place, []
     for step, stop in ((1, len(order)), (-1, -1)):
         before, own, others_gain, changes = start, state[node], 0.0, []
         for position in range(place + step, stop, step):
@@ -184,7 +195,7 @@ def _reinsert(
             theirs = families.settle(other, state[other][1], allowed)
             others_gain += state[other][0] - theirs[0]
             changes.append((other, theirs))
-            if (gain := others_gain + state[node][0] - own[0]) > best_gain:
+            if (gain := others_gain + state[node][0] - own[0]) > best_gain + _TIE:
                 best_gain, best_place, best_changes = gain, position, [*changes, (node, own)]
     state.update(best_changes)
     order.insert(best_place, order.pop(place))

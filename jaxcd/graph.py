@@ -209,9 +209,9 @@ class Graph:
         """Syntax that lavaan's ``sem()`` fits to the same likelihood."""
         return lavaan.write(self.edges, self.covariances, self.latents, self.measured)
 
-    def to_dot(self) -> str:
-        """Graphviz source for the equivalence class: only identified directions are arrows."""
-        arrows, lines = self.cpdag()
+    def to_dot(self, marks: CPDAG | None = None) -> str:
+        """Graphviz source for the equivalence class, or for ``marks``: a result's ``cpdag()``."""
+        arrows, lines = marks or self.cpdag()
         body = [f"{_quote(name)} [shape=box]" for name in self.measured]
         body += [f"{_quote(name)} [shape=ellipse]" for name in self.latents]
         body += [f"{_quote(cause)} -> {_quote(effect)}" for cause, effect in arrows]

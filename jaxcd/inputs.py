@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcd import datasets, delimited, formats, tables
-from jaxcd.covariance import Covariance
+from jaxcd.covariance import Covariance, summarise
 from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
@@ -19,10 +19,23 @@ from jaxcd.knowledge import Knowledge
 def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
     """Summarise a ``table``."""
     if options.num_samples is None:
-        return Covariance.from_data(frame, missing=options.missing, ranks=options.ranks)
-    if options.ranks:
-        raise DataError("--ranks needs rows of observations, not a matrix.")
+        return summarise(
+            frame, missing=options.missing, ranks=options.ranks, kinds=kinds(options, frame)
+        )
+    for name in ("ranks", "kinds"):
+        if vars(options)[name]:
+            raise DataError(f"--{name} needs rows of observations, not a matrix.")
     return Covariance(frame, options.num_samples)
+
+
+def kinds(options: Namespace, frame: pd.DataFrame) -> dict[str, str]:
+    """The kinds of a ``table``'s columns. One that names its columns overrides one for all."""
+    names = list(frame.columns)
+    found: dict[str, str] = {}
+    for argument in sorted(options.kinds or (), key=lambda argument: "=" in argument):
+        chosen, _, kind = argument.rpartition("=")
+        found |= dict.fromkeys(_select([chosen], names) if chosen else names, kind.lower())
+    return found
 
 
 def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFrame:

@@ -103,8 +103,11 @@ class Knowledge:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
-    def edge_rules(self, columns: Sequence[str]) -> EdgeRules:
-        """The masks for a search or a posterior over DAGs without latents."""
+    def edge_rules(self, columns: Sequence[str], roots: Sequence[str] = ()) -> EdgeRules:
+        """The masks for a search or a posterior over DAGs without latents.
+
+        Nothing causes the ``roots``, which are nominal columns.
+        """
         self._refuse(("together", "apart"), "a graph without latents", "search for latents")
         position = self._positions(columns)
         required, forbidden, before = np.zeros((3, len(columns), len(columns)), bool)
@@ -113,6 +116,9 @@ class Knowledge:
                 mask[position[cause], position[effect]] = True
         for early, late in combinations(self.tiers, 2):
             before[np.ix_([position[n] for n in early], [position[n] for n in late])] = True
+        if caused := [effect for _, effect in self.required if effect in roots]:
+            raise DataError(f"The knowledge gives {caused[0]!r} a cause, but it is nominal.")
+        forbidden[:, [position[name] for name in roots]] = True
         before = ancestry(before | required)
         return EdgeRules(
             required, ~(forbidden | before.T | np.eye(len(columns), dtype=bool)), before

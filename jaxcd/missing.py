@@ -1,85 +1,121 @@
-"""The maximum-likelihood covariance of incomplete rows, when cells are missing at random."""
+"""The Gaussian likelihood of incomplete rows, when cells are missing at random."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from jaxcd.errors import DataError, listing
-
-_TOLERANCE = 1e-8
-_MAX_ROUNDS = 2000
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS = 2**21
 
 
-def effective_size(absent: Bool[np.ndarray, "rows columns"], names: Sequence[str]) -> float:
-    """The harmonic mean, over pairs of columns, of the number of rows that have both.
+class Normal(NamedTuple):
+    """The parameters of a Gaussian."""
 
-    A covariance's sampling variance goes as one over that number, so this is the size of a
-    complete sample whose covariances are on average as noisy.
-    """
-    present = (~absent).astype(np.float32 if len(absent) < 2**24 else float)
-    shared = (present.T @ present).astype(float)
-    if shared.min() < 3:
-        first, second = np.unravel_index(shared.argmin(), shared.shape)
-        raise DataError(
-            f"Too few rows: only {shared.min():.0f} have values for "
-            f"{listing(dict.fromkeys([names[first], names[second]]))}. Leave one of these out."
+    mean: Float[np.ndarray, " columns"]
+    covariance: Float[np.ndarray, "columns columns"]
+
+
+class Patterns(NamedTuple):
+    """Some rows, under a Gaussian, grouped by the cells that they lack."""
+
+    #: The positions of the rows in the table, and the pattern of each, in rising order.
+    members: Int[np.ndarray, " rows"]
+    which: Int[np.ndarray, " rows"]
+    #: The inverse covariance of a pattern's cells, with zeros for those that it lacks.
+    precisions: Float[np.ndarray, "patterns columns columns"]
+    #: That matrix times each row's departure from the mean.
+    pulls: Float[np.ndarray, "rows columns"]
+
+
+class _Block(NamedTuple):
+    """Rows with equally many holes."""
+
+    members: Int[np.ndarray, " rows"]
+    which: Int[np.ndarray, " rows"]
+    holes: Int[np.ndarray, "patterns holes"]
+
+
+class IncompleteRows:
+    """A table with gaps, each column standardised by the values that it has."""
+
+    def __init__(self, values: Float[np.ndarray, "rows columns"]) -> None:
+        absent = np.isnan(values)
+        self.num_rows, self.num_columns = values.shape
+        self.spread = np.nanstd(values, 0)
+        #: With 0 in each gap.
+        self.standard = np.ascontiguousarray(
+            np.nan_to_num((values - np.nanmean(values, 0)) / self.spread, copy=False)
         )
-    pairs = shared[np.triu_indices(len(shared), min(1, len(shared) - 1))]
-    return float(1 / np.mean(1 / pairs))
+        #: The rows that have both of two columns.
+        self.shared = pair_counts(absent)
+        self._blocks = list(_blocks(absent))
+        complete = self.standard[~absent.any(1)]
+        self._complete = complete.sum(0), complete.T @ complete
+
+    def expected(self, normal: Normal) -> tuple[float, Normal]:
+        """``-2 log L``, and the rows' expected mean and covariance (Dempster et al., 1977)."""
+        size, precision = self.num_columns, np.linalg.inv(normal.covariance)
+        total, products = (part.copy() for part in self._complete)
+        unknown, volume = np.zeros(size**2), self.num_rows * np.linalg.slogdet(normal.covariance)[1]
+        for block in self._blocks:
+            if block.holes.size:
+                rows, uncertainty = self._filled(block, normal.mean, precision)
+                total += rows.sum(0)
+                products += rows.T @ rows
+                counts = np.bincount(block.which)
+                cells = (block.holes[:, :, None] * size + block.holes[:, None]).ravel()
+                unknown += np.bincount(
+                    cells, (counts[:, None, None] * uncertainty).ravel(), size**2
+                )
+                volume -= counts @ np.linalg.slogdet(uncertainty)[1]
+        mean = total / self.num_rows
+        scatter, shift = products / self.num_rows - np.outer(mean, mean), mean - normal.mean
+        distance = self.num_rows * ((precision * scatter).sum() + shift @ precision @ shift)
+        deviance = volume + distance + np.trace(self.shared) * math.log(2 * math.pi)
+        return float(deviance), Normal(mean, scatter + unknown.reshape(size, size) / self.num_rows)
+
+    def patterns(self, normal: Normal) -> Iterator[Patterns]:
+        """Every row's part in the likelihood, a block at a time."""
+        precision = np.linalg.inv(normal.covariance)
+        length = max(1, _BLOCK_CELLS // precision.size)
+        for block in self._blocks:
+            rows, uncertainty = self._filled(block, normal.mean, precision)
+            pulls = (rows - normal.mean) @ precision
+            for low in range(0, len(block.holes), length):
+                some = slice(*np.searchsorted(block.which, [low, low + length]))
+                lost = precision[block.holes[low : low + length]]
+                own = precision - lost.swapaxes(1, 2) @ uncertainty[low : low + length] @ lost
+                yield Patterns(block.members[some], block.which[some] - low, own, pulls[some])
+
+    def _filled(
+        self, block: _Block, mean: np.ndarray, precision: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows with each hole's expected value, and the covariance of each pattern's holes."""
+        rows, holes = self.standard[block.members], block.holes[block.which]
+        uncertainty = np.linalg.inv(precision[block.holes[:, :, None], block.holes[:, None]])
+        pull = np.take_along_axis((rows - mean) @ precision, holes, 1)
+        np.put_along_axis(rows, holes, -(uncertainty[block.which] @ pull[:, :, None])[:, :, 0], 1)
+        return rows, uncertainty
 
 
-def em_covariance(
-    values: Float[np.ndarray, "rows columns"], names: Sequence[str]
-) -> Float[np.ndarray, "columns columns"]:
-    """The covariance with divisor n, by expectation-maximisation (Dempster et al., 1977).
-
-    If the columns are dependent it returns the singular matrix that shows it.
-    """
-    num_rows, size = values.shape
-    spread = np.nanstd(values, 0)
-    absent = np.isnan(values)
-    incomplete = absent.any(1)
-    standard = np.nan_to_num((values - np.nanmean(values, 0)) / spread, copy=False)
-    complete = standard[~incomplete]
-    fixed_sum, fixed_products = complete.sum(0), complete.T @ complete
-    blocks = list(_blocks(standard[incomplete], absent[incomplete]))
-
-    mean, covariance = np.zeros(size), np.eye(size)
-    for _ in range(_MAX_ROUNDS):
-        precision = np.linalg.inv(covariance)
-        total, products = fixed_sum.copy(), fixed_products.copy()
-        for rows, holes in blocks:
-            # Given the rest of its row, the holes have covariance inverse(precision[holes, holes]).
-            cells = (holes[:, :, None], holes[:, None])
-            uncertainty = np.linalg.inv(precision[cells])
-            pull = np.take_along_axis((rows - mean) @ precision, holes, 1)
-            filled = np.take_along_axis(rows, holes, 1) - (uncertainty @ pull[:, :, None])[:, :, 0]
-            np.put_along_axis(rows, holes, filled, 1)
-            total += rows.sum(0)
-            products += rows.T @ rows
-            flat = (cells[0] * size + cells[1]).ravel()
-            products += np.bincount(flat, uncertainty.ravel(), size**2).reshape(size, size)
-        mean, previous = total / num_rows, covariance
-        covariance = products / num_rows - np.outer(mean, mean)
-        # Measured against the precision, a slide towards a singular matrix is no convergence.
-        change = np.abs(precision @ (covariance - previous))
-        if change.max() < _TOLERANCE * max(1, 1e-5 * precision.max()) or precision.max() > 1e10:
-            return covariance * np.outer(spread, spread)
-    slowest = dict.fromkeys(names[i] for i in np.argsort(-np.diag(change))[:2])
-    raise DataError(
-        f"Too many cells are missing to estimate the covariances of {listing(slowest)}. "
-        "Leave out the emptiest columns, or add rows."
-    )
+def pair_counts(absent: Bool[np.ndarray, "rows columns"]) -> Float[np.ndarray, "columns columns"]:
+    """The number of rows that have both of two columns."""
+    present = (~absent).astype(np.float32 if len(absent) < 2**24 else float)
+    return (present.T @ present).astype(float)
 
 
-def _blocks(rows: np.ndarray, absent: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Groups of rows with equally many holes, and the columns of those holes."""
+def _blocks(absent: np.ndarray) -> Iterator[_Block]:
     counts = absent.sum(1)
-    for count in np.unique(counts):
+    for count in np.unique(counts).tolist():
         members = np.flatnonzero(counts == count)
-        length = max(1, _BLOCK_CELLS // max(count**2, rows.shape[1]))
+        packed = np.ascontiguousarray(np.packbits(absent[members], axis=1))
+        kind = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+        order = np.argsort(kind, kind="stable")
+        length = max(1, _BLOCK_CELLS // max(count**2, absent.shape[1]))
         for low in range(0, len(members), length):
-            block = members[low : low + length]
-            yield rows[block], np.nonzero(absent[block])[1].reshape(-1, count)
+            some = order[low : low + length]
+            _, first, which = np.unique(kind[some], return_index=True, return_inverse=True)
+            holes = np.nonzero(absent[members[some[first]]])[1].reshape(len(first), count)
+            yield _Block(members[some], which, holes)

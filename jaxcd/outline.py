@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from jaxcd.equivalence import CPDAG
+from jaxcd.equivalence import CPDAG, cpdag
 from jaxcd.graph import Graph
 
 
@@ -31,17 +31,32 @@ class Outline(NamedTuple):
 
     def values(self, table: pd.DataFrame) -> dict[tuple[str, str], float]:
         """A table's entry for each link whose two ends are identified by themselves."""
-        vague = self.factors.keys() - self.separate
-        return {(a, b): table.at[a, b] for a, _, b in self.links if not vague & {a, b}}
+        known = set(table.index) - (self.factors.keys() - self.separate)
+        return {(a, b): table.at[a, b] for a, _, b in self.links if {a, b} <= known}
 
 
-def identified(graph: Graph, by_covers: bool) -> CPDAG:
+class Assumptions(NamedTuple):
+    """What decides, besides the data, which parts of a graph are identified."""
+
+    #: Whether it is read as a member of the hierarchical class.
+    by_covers: bool = False
+    #: The variables that nothing causes.
+    roots: tuple[str, ...] = ()
+
+
+_NOTHING = Assumptions()
+
+
+def identified(graph: Graph, assumed: Assumptions) -> CPDAG:
     """The equivalence class; ``by_covers``, that of a hierarchy after the atomic operator."""
-    return (graph.atomic() if by_covers else graph).cpdag()
+    known = [edge for edge in graph.edges if edge[0] in assumed.roots]
+    whole = graph.atomic() if assumed.by_covers else graph
+    return cpdag(whole.edges, [*known, *whole.cpdag().directed]) if known else whole.cpdag()
 
 
-def outline(graph: Graph, by_covers: bool = False) -> Outline:
-    """Summarise a graph. ``by_covers`` reads it as a member of the hierarchical class."""
+def outline(graph: Graph, assumed: Assumptions = _NOTHING) -> Outline:
+    """Summarise a graph."""
+    by_covers = assumed.by_covers
     covers = graph.atomic_covers() if by_covers else [(latent,) for latent in graph.latents]
     unit = {name: name for name in graph.measured}
     homes = {latent: [cover for cover in covers if latent in cover] for latent in graph.latents}
@@ -51,7 +66,7 @@ def outline(graph: Graph, by_covers: bool = False) -> Outline:
         unit[latent]: tuple(name for name in graph.children(latent) if name not in homes)
         for latent in homes
     }
-    directed, undirected = identified(graph, by_covers)
+    directed, undirected = identified(graph, assumed)
     present = set(map(frozenset, graph.edges))
     links = dict.fromkeys(
         Link(unit[first], "--" if (first, second) in graph.covariances else mark, unit[second])

@@ -16,7 +16,7 @@ from jaxcd.covariance import Covariance
 from jaxcd.diagnosis import Solution
 from jaxcd.equivalence import CPDAG
 from jaxcd.graph import Graph
-from jaxcd.outline import identified
+from jaxcd.outline import Assumptions, identified
 
 #: The version of the dictionaries below, as stored in JSON.
 FORMAT_VERSION = 1
@@ -48,11 +48,12 @@ class Result:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitResult(Result):
-    """A graph fitted by maximum likelihood.
+    """A fitted graph.
 
     ``parameters`` has a row for each path, covariance and noise variance. Every latent has
     variance 1 and its largest loading positive. ``zero_variances`` names the variables whose noise
-    variance is zero, and ``independent`` the columns that have no edge.
+    variance is zero, and ``independent`` the columns that have no edge. A robust fit's
+    ``covariance`` is the matrix that it was fitted to, and its ``bic`` is that of ``score``.
     """
 
     graph: Graph
@@ -65,16 +66,33 @@ class FitResult(Result):
     independent: tuple[str, ...]
     parameters: pd.DataFrame
     indices: pd.Series
+    #: The rows that were used, complete or not.
+    num_samples: float
+    estimator: str
+    full_information: bool
+    #: The factor by which the chi-square was divided.
+    test_scaling: float
+    #: How many parameters the gaps leave without information.
+    undetermined: int
+    #: For a robust fit: the kind of each column, and in a sentence the statistics that follow.
+    kinds: dict[str, str]
+    statistics: str
 
     @property
     def boundary(self) -> bool:
         """Whether the optimum lies on the boundary of the parameter space."""
         return bool(self.zero_variances)
 
+    @property
+    def assumed(self) -> Assumptions:
+        """What identifies parts of the graph, besides the data."""
+        return Assumptions(roots=tuple(self.covariance.indicators))
+
     @cached_property
     def solution(self) -> Solution:
         """The parameters as arrays."""
-        return Solution.from_table(self.parameters, self.covariance, self.graph.latents)
+        count = min(self.num_samples / self.test_scaling, self.covariance.num_samples)
+        return Solution.from_table(self.parameters, self.covariance, self.graph.latents, count)
 
     @cached_property
     def weak_items(self) -> tuple[str, ...]:
@@ -93,10 +111,15 @@ class FitResult(Result):
         """Plain values for JSON, with ``None`` for a figure that is undefined."""
         return {
             "format_version": FORMAT_VERSION,
-            **graph_dict(self.graph),
-            "measured": list(self.covariance.names),
-            "num_samples": self.covariance.num_samples,
+            **graph_dict(self.graph, self.assumed),
+            "measured": list(self.covariance.columns),
+            "num_samples": self.num_samples,
             "note": self.covariance.note,
+            "estimator": self.estimator,
+            "full_information": self.full_information,
+            "test_scaling": self.test_scaling,
+            "kinds": self.kinds,
+            "statistics": self.statistics,
             "bic": self.bic,
             "log_likelihood": self.log_likelihood,
             "dimension": self.dimension,
@@ -132,11 +155,18 @@ class Stability(NamedTuple):
 
 
 class Alternative(NamedTuple):
-    """A runner-up, standing for its equivalence class. ``delta_bic`` is its lag behind the best."""
+    """A runner-up, standing for its equivalence class. Each delta is its lag behind the answer.
+
+    The search ranks by ``score``, so the other deltas can be negative.
+    """
 
     graph: Graph
     bic: float
     delta_bic: float
+    score: float
+    delta_score: float
+    #: ``delta_score`` under the full-information likelihood, for the finalists of data with gaps.
+    delta_full_information: float | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,24 +174,31 @@ class SearchResult(Result):
     """The best structure found, and what is known about the rest.
 
     ``exact`` says that every structure of the class was fitted or excluded by a bound, given
-    that the local fits came near their optima. No structure has a BIC below ``lower_bound``.
+    that the local fits came near their optima. ``score`` is what the search minimised, and no
+    structure's is below ``lower_bound``. ``bic`` is the plain BIC of the Pearson covariance.
     ``num_candidates`` counts the fits, and ``class_size`` the equivalence classes searched, where
     that number is known.
     """
 
     fit: FitResult
+    score: float
+    bic: float
     exact: bool
     lower_bound: float
     alternatives: tuple[Alternative, ...]
     model: str
     method: str
     criterion: str
+    #: What the default criterion used, in a sentence.
+    statistics: str
     max_latents: int
     num_candidates: int
     class_size: int | None
     #: For the continuous method, the loss and the constraint's violation at each step.
     traces: pd.DataFrame | None = None
     stability: "Stability | None" = None
+    #: A structure with a factor of two items, if one scores clearly better than the answer.
+    with_pairs: Alternative | None = None
 
     @property
     def at_max_latents(self) -> bool:
@@ -178,40 +215,41 @@ class SearchResult(Result):
         """Whether the latents are identified only as atomic covers."""
         return self.model == "hierarchical"
 
+    @property
+    def assumed(self) -> Assumptions:
+        """What identifies parts of the graph, besides the data."""
+        return self.fit.assumed._replace(by_covers=self.by_covers)
+
     def cpdag(self) -> CPDAG:
         """What the data identify: ``graph.cpdag()``, after the atomic operator for a hierarchy."""
-        return identified(self.graph, self.by_covers)
-
-    @property
-    def bic(self) -> float:
-        """The BIC of ``graph``."""
-        return self.fit.bic
+        return identified(self.graph, self.assumed)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON: the keys of the fit, and those of the search."""
         return {
             **self.fit.to_dict(),
-            **graph_dict(self.graph, self.by_covers),
+            **graph_dict(self.graph, self.assumed),
+            "score": self.score,
+            "bic": self.bic,
             "exact": self.exact,
             "lower_bound": self.lower_bound,
             "model": self.model,
             "method": self.method,
             "criterion": self.criterion,
+            "statistics": self.statistics,
             "max_latents": self.max_latents,
             "at_max_latents": self.at_max_latents,
             "cross_loadings": self.fit.cross_loadings.to_dict("records"),
             "stability": self.stability and self.stability.to_dict(),
             "num_candidates": self.num_candidates,
             "class_size": self.class_size,
-            "alternatives": [
-                {
-                    **graph_dict(other.graph, self.by_covers),
-                    "bic": other.bic,
-                    "delta_bic": other.delta_bic,
-                }
-                for other in self.alternatives
-            ],
+            "alternatives": list(map(self._rival, self.alternatives)),
+            "with_pairs": self.with_pairs and self._rival(self.with_pairs),
         }
+
+    def _rival(self, other: Alternative) -> dict[str, Any]:
+        figures = {name: value for name, value in other._asdict().items() if name != "graph"}
+        return {**graph_dict(other.graph, self.assumed), **figures}
 
 
 def plain(table: pd.DataFrame | pd.Series) -> Any:
@@ -225,11 +263,11 @@ def to_json(values: dict[str, Any]) -> str:
     return json.dumps(values, indent=1, allow_nan=False) + "\n"
 
 
-def graph_dict(graph: Graph, by_covers: bool = False) -> dict[str, Any]:
+def graph_dict(graph: Graph, assumed: Assumptions) -> dict[str, Any]:
     """A graph and its equivalence class as plain values."""
-    directed, undirected = identified(graph, by_covers)
+    directed, undirected = identified(graph, assumed)
     return {
-        **({"covers": list(map(list, graph.atomic_covers()))} if by_covers else {}),
+        **({"covers": list(map(list, graph.atomic_covers()))} if assumed.by_covers else {}),
         "latents": list(graph.latents),
         "edges": [list(edge) for edge in graph.edges],
         "directed": [list(edge) for edge in directed],

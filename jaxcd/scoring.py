@@ -1,4 +1,4 @@
-"""``score``: the BIC of many graphs in one call."""
+"""``score``: the BIC or the default criterion of many graphs in one call."""
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
@@ -9,11 +9,14 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from jaxcd import nominal
 from jaxcd.covariance import Covariance, Data, as_covariance
+from jaxcd.criterion import Criterion
 from jaxcd.engine import driver, routes
-from jaxcd.engine.problem import Problem, score_dim
-from jaxcd.errors import DataError, listing
+from jaxcd.engine.problem import score_dim
+from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.graph import Graph, stack
+from jaxcd.kinds import Kinds
 
 # The adjacency cells in hand at once, which bounds the memory for any number of graphs.
 _BLOCK_CELLS = 2**25
@@ -25,7 +28,8 @@ class Scores:
     """One entry for each graph, in input order.
 
     ``boundary`` marks a fit with a noise variance of zero. A graph that could not be fitted,
-    such as a cyclic one in an array, has an infinite ``bic`` and has not ``converged``.
+    such as a cyclic one in an array, has an infinite ``bic`` and has not ``converged``. ``score``
+    is the criterion's value, and the other figures are those of the Pearson covariance.
     """
 
     bic: Float[np.ndarray, " batch"]
@@ -34,6 +38,7 @@ class Scores:
     converged: Bool[np.ndarray, " batch"]
     boundary: Bool[np.ndarray, " batch"]
     discrepancy: Float[np.ndarray, " batch"]
+    score: Float[np.ndarray, " batch"]
 
     @property
     def score_dim(self) -> Float[np.ndarray, " batch"]:
@@ -52,7 +57,12 @@ class Scores:
 
 
 def score(
-    data: Data, graphs: Iterable[Graph] | Graph | ArrayLike, *, progress: bool = False
+    data: Data,
+    graphs: Iterable[Graph] | Graph | ArrayLike,
+    *,
+    criterion: str = "bic",
+    kinds: Kinds = None,
+    progress: bool = False,
 ) -> Scores:
     """Fit each graph by maximum likelihood, and give its BIC. Lower is better.
 
@@ -60,35 +70,57 @@ def score(
     array ``[batch, nodes, nodes]`` whose first nodes are the data's columns and whose others
     are latent. It is read in blocks, so a generator of millions needs little memory.
 
+    With ``criterion="auto"``, ``score`` ranks the graphs as a default search would. ``kinds``
+    overrides what is detected about the columns.
+
     >>> from jaxcd import datasets
     >>> data = datasets.load("holzinger")[["x1", "x2", "x3"]]
     >>> score(data, [Graph([]), Graph([("x1", "x2"), ("x1", "x3")])]).bic.round(1).tolist()
     [2842.3, 2760.9]
     """
+    check_choice("criterion", criterion, ("bic", "auto"))
     if isinstance(graphs, Graph):
         graphs = [graphs]
     total = len(graphs) if isinstance(graphs, Sized) else None
     blocks: Iterable[np.ndarray]
     if hasattr(graphs, "ndim") and np.asarray(graphs).dtype != object:
-        covariance = as_covariance(data)
-        blocks = _array_blocks(np.asarray(graphs), len(covariance.names))
+        covariance = as_covariance(data, kinds=kinds)
+        blocks = _array_blocks(np.asarray(graphs), len(covariance.columns))
     else:
         stream: Iterator[Graph] = iter(graphs)  # type: ignore[arg-type]
         head = _take(stream, 1)
         listed = head and not head[0].uses_every_column
-        covariance = as_covariance(data, head[0].measured if listed else None)
-        width = len(data.names) if isinstance(data, Covariance) else np.shape(data)[1]
-        blocks = _graph_blocks(chain(head, stream), covariance.names, width)
+        covariance = as_covariance(data, head[0].measured if listed else None, kinds=kinds)
+        width = len(data.columns) if isinstance(data, Covariance) else np.shape(data)[1]
+        blocks = _graph_blocks(chain(head, stream), covariance.columns, width)
 
-    problem = Problem(covariance)
+    rule = Criterion(covariance, criterion)
+    pearson, for_items = rule.pearson, rule.for_items()
+
+    def scored(block: np.ndarray) -> tuple[routes.Evaluated, np.ndarray, np.ndarray]:
+        block = nominal.expanded(covariance, block)
+        plain = routes.evaluate(pearson, block, bar.update)
+        bic = pearson.bic(plain.discrepancy, plain.dimension)
+        if rule.problem is pearson:
+            return plain, bic, bic
+        values = _values(rule, block, plain)
+        if for_items is not rule and (items := for_items.applies(block)).any():
+            values[items] = _values(for_items, block[items], plain)
+        return plain, bic, values
+
     with driver.progress_bar(progress, "graphs", total) as bar:
-        parts = [routes.evaluate(problem, block, bar.update) for block in blocks]
-    fits = parts[0] if len(parts) == 1 else driver.concatenate([routes.failed(0), *parts])
-    return Scores(
-        bic=problem.bic(fits.discrepancy, fits.dimension),
-        log_likelihood=problem.log_likelihood(fits.discrepancy),
-        **fits._asdict(),
-    )
+        parts = list(map(scored, blocks)) or [(routes.failed(0), np.zeros(0), np.zeros(0))]
+    fits, bic, values = parts[0] if len(parts) == 1 else driver.concatenate(parts)
+    log_likelihood = pearson.log_likelihood(fits.discrepancy)
+    return Scores(bic=bic, log_likelihood=log_likelihood, score=values, **fits._asdict())
+
+
+def _values(rule: Criterion, block: np.ndarray, plain: routes.Evaluated) -> np.ndarray:
+    """The criterion of some graphs. Their ``plain`` fits serve if its matrix is Pearson's."""
+    problem, fits = rule.problem, plain
+    if problem.covariance is not rule.pearson.covariance:
+        fits = routes.evaluate(problem, block, lambda _: None)
+    return problem.bic(fits.discrepancy, fits.dimension) + problem.prior.of_graphs(block)
 
 
 def _block_length(num_nodes: int) -> int:

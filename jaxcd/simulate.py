@@ -5,6 +5,8 @@ SALAD's weights are uniform in [0.5, 2] with a random sign, and its noise varian
 ``copula_data`` and ``copula_effects``, with weights in [0.3, 1] and unit noise.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -18,6 +20,7 @@ from jaxcd.hierarchy import Hierarchy
 
 MAX_CELLS = 10**9
 TOPOLOGIES = ("erdos_renyi", "hub", "barabasi_albert")
+SURVEY_KINDS = ("continuous", "likert", "binary", "heavy_tails", "gaps", "planned")
 MARGINALS = ("gaussian", "t3", "skew_normal", "log_normal")
 
 _MOST_DRAWS = 2000
@@ -153,6 +156,57 @@ def copula_effects(graph: Graph, *, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(effects.round(12) * spread[:, None] / spread, names, names)
 
 
+def survey(
+    sizes: Sequence[int],
+    num_samples: int,
+    *,
+    kind: str = "continuous",
+    correlation: float = 0.3,
+    seed: int = 0,
+) -> tuple[Graph, pd.DataFrame]:
+    """A questionnaire with factors of these sizes, which all have one correlation, and its answers.
+
+    Standardised loadings are uniform in [0.6, 0.85]. The columns are shuffled, and a third are
+    reversed. The kinds are ``"continuous"``; ``"likert"`` (five levels, each item shifted by up to
+    1.2); ``"binary"`` (cut within ±1.3); ``"heavy_tails"`` (multivariate t with 5 degrees of
+    freedom); ``"gaps"`` (30% of cells missing); and ``"planned"`` (three forms, each without a
+    third of the items).
+
+    >>> truth, answers = survey([4, 4], 100, kind="likert")
+    >>> len(truth.latents), answers.shape, int(answers.max().max())
+    (2, (100, 8), 5)
+    """
+    check_choice("kind", kind, SURVEY_KINDS)
+    count, size = len(sizes), sum(sizes)
+    _check_graph(size, 0)
+    _check_rows(num_samples, size)
+    if not 0 <= correlation < 1:
+        raise DataError(f"correlation is {correlation}; choose from 0 to under 1.")
+    generator = np.random.default_rng([seed, 3])
+    labels = generator.permutation(np.repeat(np.arange(count), sizes))
+    loadings = generator.uniform(0.6, 0.85, size) * np.where(generator.permutation(size) % 3, 1, -1)
+    common, own = np.split(generator.normal(size=(num_samples, 1 + count)), [1], axis=1)
+    factors = np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own
+    values = factors[:, labels] * loadings
+    values += generator.normal(size=values.shape) * np.sqrt(1 - loadings**2)
+    if kind == "likert":
+        shifted = values - generator.uniform(-1.2, 1.2, size)
+        values = 1 + np.digitize(shifted, [-1.2, -0.4, 0.4, 1.2])
+    elif kind == "binary":
+        values = (values > generator.uniform(-1.3, 1.3, size)).astype(int)
+    elif kind == "heavy_tails":
+        values /= np.sqrt(generator.chisquare(5, (num_samples, 1)) / 5)
+    elif kind == "gaps":
+        values[generator.random(values.shape) < 0.3] = np.nan
+    elif kind == "planned":
+        values[np.arange(num_samples)[:, None] % 3 == np.arange(size) % 3] = np.nan
+    adjacency = np.zeros((size + count,) * 2, bool)
+    adjacency[size + labels, np.arange(size)] = True
+    adjacency[size:, size:] = np.tri(count, k=-1, dtype=bool).T & (correlation > 0)
+    names = default_names(size)
+    return Graph.from_adjacency(adjacency, names), pd.DataFrame(values, columns=names)
+
+
 def population(graph: Graph, num_samples: int = 10**6, *, seed: int = 0) -> Covariance:
     """The exact covariance of the measured variables, as if from ``num_samples`` rows."""
     size = len(graph.measured)
@@ -164,10 +218,7 @@ def _rows(
     graph: Graph, num_samples: int, seed: int, parameters: tuple[np.ndarray, ...]
 ) -> pd.DataFrame:
     variance, _, effects = parameters
-    if not 1 <= num_samples <= MAX_CELLS // len(variance):
-        raise DataError(
-            f"num_samples is {num_samples}; choose from 1 to {MAX_CELLS // len(variance):,}."
-        )
+    _check_rows(num_samples, len(variance))
     noise = np.random.default_rng([seed, 2]).normal(size=(num_samples, len(variance)))
     mixing = np.sqrt(variance)[:, None] * effects[:, : len(graph.measured)]
     return pd.DataFrame(noise @ mixing, columns=list(graph.measured))
@@ -183,6 +234,13 @@ def _parameters(
     weights = adjacency * sizes * generator.choice([-1, 1], adjacency.shape)
     variance = generator.uniform(*design[1], len(adjacency))
     return variance, *joint_covariance(weights, np.diag(variance))
+
+
+def _check_rows(num_samples: int, num_nodes: int) -> None:
+    if not 1 <= num_samples <= MAX_CELLS // num_nodes:
+        raise DataError(
+            f"num_samples is {num_samples}; choose from 1 to {MAX_CELLS // num_nodes:,}."
+        )
 
 
 def _check_graph(num_measured: int, edge_probability: float) -> None:

@@ -33,7 +33,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                     f"{path} has format version {document['version']}, and this jaxcd reads up to "
                     f"{VERSION}. Upgrade jaxcd."
                 )
-            return _decode(document["result"], arrays)
+            return _decode(document["result"], arrays, document["version"])
     except DataError:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
@@ -59,26 +59,40 @@ def _types() -> dict[str, Any]:
         **{kind.__name__: kind for kind in own},
         "Graph": lambda covariances=(), **parts: with_covariances(Graph(**parts), covariances),
         "Covariance": _covariance,
+        "dict": dict,
         "DataFrame": lambda **columns: pd.DataFrame(columns),
         "Series": lambda **values: pd.Series(values),
         "csr_array": lambda parts, shape: sparse.csr_array(parts, shape),
     }
 
 
-def _covariance(note: str, **arguments: Any) -> Covariance:
-    covariance = Covariance(**arguments)
-    covariance.note = note
-    return covariance
+def _covariance(matrix: np.ndarray, num_samples: float, names: Any, **rest: Any) -> Covariance:
+    return Covariance(matrix, num_samples, names=names).replaced(**rest)
 
 
-def _decode(value: Any, arrays: Any) -> Any:
+def _decode(value: Any, arrays: Any, version: int) -> Any:
     if isinstance(value, list):
-        return tuple(_decode(item, arrays) for item in value)
+        return tuple(_decode(item, arrays, version) for item in value)
     if not isinstance(value, dict):
         return value
     if "array" in value:
         return arrays[value["array"]]
     if "list" in value:
-        return list(_decode(value["list"], arrays))
-    parts = {name: _decode(part, arrays) for name, part in value["fields"].items()}
+        return list(_decode(value["list"], arrays, version))
+    parts = {name: _decode(part, arrays, version) for name, part in value["fields"].items()}
+    if version < 2:
+        parts |= _added_in_2(value["type"], parts)
     return _types()[value["type"]](**parts)
+
+
+def _added_in_2(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
+    """In version 1 every score was a BIC, and every fit that of a complete Gaussian sample."""
+    if kind == "Alternative":
+        return {"score": parts["bic"], "delta_score": parts["delta_bic"]}
+    if kind == "SearchResult":
+        return {"score": parts["fit"].bic, "bic": parts["fit"].bic, "statistics": ""}
+    if kind == "FitResult":
+        plain = {"estimator": "ml", "full_information": False, "test_scaling": 1.0}
+        empty = {"undetermined": 0, "kinds": {}, "statistics": ""}
+        return {"num_samples": parts["covariance"].num_samples, **plain, **empty}
+    return {"kinds": {}} if kind == "Posterior" else {}

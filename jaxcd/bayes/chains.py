@@ -1,17 +1,18 @@
 """Start chains, and advance them on all workers."""
 
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 from scipy.special import ndtri
 
 from jaxcd import families
 from jaxcd.bayes import draws
+from jaxcd.bayes.target import Target
 from jaxcd.bitsets import as_matrix
+from jaxcd.covariance import standardise
 from jaxcd.engine import driver, hosts
 from jaxcd_kernels.bayes import ranks, sampler
 from jaxcd_kernels.rules import EdgeRules
@@ -28,24 +29,17 @@ _MOST_CLIMBS = 8
 _SPARE_SLOTS = 12
 
 
-class Target(NamedTuple):
-    """The posterior to sample."""
-
-    levels: Int[np.ndarray, "nodes rows"]
-    #: Normal scores, or for the Gaussian likelihood the standardised data; 0 in a missing cell.
-    scores: Float[np.ndarray, "nodes rows"]
-    ranked: bool
-    prior: sampler.Prior
-    rules: EdgeRules
-
-
 def start(target: Target, chains: int, seed: int) -> sampler.State:
     """Each chain at the local optimum that a greedy search reaches from its own random order."""
-    size, count = target.scores.shape
+    size, count = target.num_ordinary, target.scores.shape[1]
+    # The search sees what the nominal columns leave, and a chain starts with all of their edges.
+    ordinary, design = np.split(target.scores, [size])
+    if len(design):
+        ordinary = ordinary - np.linalg.lstsq(design.T, ordinary.T)[0].T @ design
     # The shrinkage keeps the search sane when the variables outnumber the rows.
-    gram = target.scores @ target.scores.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
-    correlation = gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
-    scores = families.Families(correlation, count, np.log(count * size), target.rules)
+    gram = ordinary @ ordinary.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
+    rules = EdgeRules(*(mask[:size, :size] for mask in target.rules))
+    scores = families.Families(standardise(gram), count, np.log(count * size), rules)
 
     def climb(number: int) -> families.Ordered:
         generator = np.random.default_rng([seed, number])
@@ -57,10 +51,14 @@ def start(target: Target, chains: int, seed: int) -> sampler.State:
 
     def one(chain: int) -> sampler.State:
         best, latent = optima[chain % len(optima)], target.scores
-        if target.ranked:
-            normal = np.random.default_rng([seed, chain, 0]).normal(size=(count, size))
-            latent = ranks.untied(target.levels.T, normal, ndtri).T
-        return sampler.init(latent, np.array(best.order), as_matrix(best.parents))  # type: ignore[arg-type]
+        if target.ranked.any():
+            normal = np.random.default_rng([seed, chain, 0]).normal(size=latent.T.shape)
+            untied = ranks.untied(target.levels.T, normal, ndtri).T
+            latent = np.where(target.ranked[:, None], untied, latent)
+        adjacency = np.array(target.rules.allowed)
+        adjacency[:size, :size] = as_matrix(best.parents)
+        order = np.array([*range(size, len(latent)), *best.order])
+        return sampler.init(latent, order, adjacency)  # type: ignore[arg-type]
 
     return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
 
@@ -84,28 +82,36 @@ def advance(
         [np.random.SeedSequence([seed, chain, chunk]).generate_state(2) for chain in range(chains)]
     )
 
+    # Where all columns are read alike, the program needs no branch.
+    alike = bool(target.ranked[0]) if (target.ranked == target.ranked[0]).all() else None
+    shared = (target.levels, target.prior, target.rules, target.ranked, target.indicators)
+
     def work(piece: slice) -> tuple:
-        some, shared = (
-            driver.take((keys, states), piece),
-            (target.levels, target.prior, target.rules),
-        )
-        return driver.map_rows(sweeps, (width, target.ranked), some, length, *shared)
+        some = driver.take((keys, states), piece)
+        return driver.map_rows(sweeps, (width, alike), some, length, *shared)
 
     while True:
         jobs = driver.split(chains, length, length)
         moved, (*trace, most) = driver.concatenate(driver.parallel(work, jobs))
         if most.max() < width or width == size - 1:
-            return moved, draws.from_sweeps(*(part.swapaxes(0, 1) for part in trace)), width
+            effects, orders, log_posterior = (part.swapaxes(0, 1) for part in trace)
+            return (
+                moved,
+                draws.from_sweeps(*target.by_column(effects, orders), log_posterior),
+                width,
+            )
         width = slots_for(width, size)
 
 
 def sweeps(
     width: int,
-    ranked: bool,
+    alike: bool | None,
     chains: tuple[Array, sampler.State],
     levels: Array,
     prior: sampler.Prior,
     rules: EdgeRules,
+    ranked: Array,
+    indicators: Array | None,
 ) -> tuple[sampler.State, tuple[Array, ...]]:
     """The compiled program: a chunk of sweeps for a batch of keys and states."""
 
@@ -117,7 +123,8 @@ def sweeps(
             prior,
             rules,
             max_parents=width,
-            ranked=ranked,
+            ranked=ranked if alike is None else alike,
+            indicators=indicators,
         )
         effects = info.effects.astype(jnp.float32)
         return state, (effects, state.order, info.log_posterior, info.most_parents)

@@ -14,6 +14,7 @@ from jaxcd.bayes.runs import Run
 from jaxcd.errors import DataError, check_known
 from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
+from jaxcd.outline import Assumptions
 from jaxcd.results import FORMAT_VERSION, Result, graph_dict, plain
 
 if TYPE_CHECKING:
@@ -29,12 +30,24 @@ class Posterior(Result):
     likelihood: str
     knowledge: Knowledge
     run: Run
+    #: The columns that are not read by their ranks: ``"discrete"`` or ``"nominal"``.
+    kinds: dict[str, str]
     note: str = ""
 
     @cached_property
     def draws(self) -> Draws:
         """The draws after the warm-up, in compact form."""
         return self.run.draws()
+
+    @property
+    def nominal(self) -> tuple[str, ...]:
+        """The nominal columns. The weight of one is the standard deviation of its direct effect."""
+        return tuple(name for name, kind in self.kinds.items() if kind == "nominal")
+
+    @property
+    def assumed(self) -> Assumptions:
+        """What identifies parts of a graph, besides the data."""
+        return Assumptions(roots=self.nominal)
 
     @property
     def edge_probability(self) -> pd.DataFrame:
@@ -80,6 +93,8 @@ class Posterior(Result):
         It is zero in the draws that have no directed path between them.
         """
         check_known((str(cause), str(effect)), self.names)
+        if str(cause) in self.nominal:
+            raise DataError(f"{cause!r} is nominal, and has no unit by which to change it.")
         values = self._effects_of(self.names.index(str(cause)))[:, self.names.index(str(effect))]
         return self._by_chain(values).ravel()
 
@@ -105,6 +120,7 @@ class Posterior(Result):
             )
         index = pd.MultiIndex.from_product([self.names] * 2, names=["cause", "effect"])
         table = pd.DataFrame(np.vstack(rows), index, ["probability", "mean", "lower", "upper"])
+        table.loc[list(self.nominal), "mean":] = np.nan
         return table[~np.eye(len(self.names), dtype=bool).ravel()]
 
     @cached_property
@@ -160,18 +176,19 @@ class Posterior(Result):
         """Plain values for JSON. The graph's keys describe the median graph."""
         return {
             "format_version": FORMAT_VERSION,
-            **graph_dict(self.median_graph()),
+            **graph_dict(self.median_graph(), self.assumed),
             "measured": list(self.names),
             "num_samples": self.num_samples,
             "note": self.note,
             "likelihood": self.likelihood,
+            "kinds": self.kinds,
             "converged": self.converged,
             "r_hat": plain(pd.Series([self.convergence.r_hat]))[0],
             "chains": self.run.plan.chains,
             "sweeps": self.run.sweeps,
             "adjacency_probability": self.adjacency_probability.to_numpy().tolist(),
             "edge_probability": self.edge_probability.to_numpy().tolist(),
-            "map_graph": graph_dict(self.map_graph()),
+            "map_graph": graph_dict(self.map_graph(), self.assumed),
         }
 
     @cached_property

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxcd.bayes import chains, convergence
 from jaxcd.bayes.draws import Draws, joined
+from jaxcd.bayes.target import Target
 from jaxcd_kernels.bayes import sampler
 
 # An open-ended run discards this share, looks at its chains whenever it has grown by a fifth,
@@ -66,7 +67,7 @@ class Run:
         last = None if self.plan.draws is None else (first + self.plan.draws) * self.plan.chains
         return self.all_draws().take(slice(first * self.plan.chains, last))
 
-    def advanced(self, target: chains.Target) -> "Run":
+    def advanced(self, target: Target) -> "Run":
         """The run one chunk later. This one stays whole, in case of an interruption."""
         plan, chunk = self.plan, self.sweeps // chains.CHUNK
         states, new, width = chains.advance(target, self.states, self.width, plan.seed, chunk)

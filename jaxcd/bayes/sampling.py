@@ -1,6 +1,5 @@
 """``sample``: the posterior over DAGs."""
 
-import hashlib
 import os
 import time
 from pathlib import Path
@@ -13,9 +12,11 @@ from jaxcd import columns, storage
 from jaxcd.bayes import chains as chain_engine
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
+from jaxcd.bayes.target import Target
 from jaxcd.covariance import Covariance
 from jaxcd.engine import driver, hosts
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
+from jaxcd.kinds import Kinds
 from jaxcd.knowledge import Knowledge, as_knowledge
 from jaxcd_kernels.bayes.sampler import Prior
 
@@ -38,6 +39,7 @@ def sample(
     knowledge: Knowledge | None = None,
     seed: int = 0,
     likelihood: str = "rank",
+    kinds: Kinds = None,
     prior: Prior | None = None,
     max_sweeps: int | None = None,
     time_limit: float | None = None,
@@ -47,7 +49,9 @@ def sample(
     """Sample the NPN-DAG-HS posterior over DAGs, from the order within each column alone.
 
     Columns may be skewed, ordinal, binary or incomplete. ``likelihood="gaussian"`` takes the
-    standardised values as they are, for comparison.
+    standardised values as they are, for comparison. A column with few values is read as a cut of a
+    Gaussian, unless its effects show that it acts by its own value, as a treatment does. ``kinds``
+    settles that, as ``"ordinal"`` or ``"discrete"``, or declares a column ``"nominal"``.
 
     Each chain makes ``warmup`` sweeps and then ``draws`` more. Without ``draws`` the run goes
     on until R-hat is at most 1.05, or until ``max_sweeps``, whose default falls with the table's
@@ -68,7 +72,16 @@ def sample(
             check_count(name, value, least)
     deadline = time.monotonic() + check_seconds(time_limit)
     frame, knowledge = _table(data), as_knowledge(knowledge)
-    target = _target(frame, likelihood == "rank", prior or Prior(), knowledge)
+    path = None if checkpoint is None else Path(checkpoint)
+    saved = _saved(path)
+    target = Target.of(
+        frame,
+        kinds,
+        likelihood == "rank",
+        prior or Prior(),
+        knowledge,
+        saved.kinds if saved else None,
+    )
     names, (size, count) = tuple(frame.columns), target.levels.shape
     if (
         chains * ((warmup or 0) + (draws or 4000)) * size > MAX_STORED
@@ -83,18 +96,17 @@ def sample(
         max_sweeps = (warmup or 0) + (10**12 if draws else int(np.clip(_WORK / cost, 2000, 10**5)))
 
     plan = Plan(int(chains), warmup and int(warmup), draws and int(draws), int(seed))
-    path = None if checkpoint is None else Path(checkpoint)
-    run = _begin(target, plan, names, path)
+    run = _begin(target, plan, saved, target.fingerprint(likelihood == "rank"), path)
+    note = f"{frame.attrs.get('note', '')} {target.note}".strip()
     hosts.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
 
     def result() -> Posterior:
-        note = frame.attrs.get("note", "")
-        posterior = Posterior(names, count, likelihood, knowledge, run, note)
+        posterior = Posterior(names, count, likelihood, knowledge, run, target.kinds, note)
         if path and not hosts.rank():
             posterior.save(path)
         return posterior
 
-    saved = 0.0
+    written = 0.0
     with driver.progress_bar(progress, "sweeps") as bar:
         try:
             while not run.sweeps or not (
@@ -102,9 +114,9 @@ def sample(
             ):
                 run = run.advanced(target)
                 bar.update(run.sweeps - bar.n)
-                if path and time.monotonic() > saved + _SAVE_EVERY:
+                if path and time.monotonic() > written + _SAVE_EVERY:
                     result()
-                    saved = time.monotonic()
+                    written = time.monotonic()
         except KeyboardInterrupt:
             if not run.sweeps:
                 raise
@@ -125,45 +137,28 @@ def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
     return frame
 
 
-def _target(
-    frame: pd.DataFrame, ranked: bool, prior: Prior, knowledge: Knowledge
-) -> chain_engine.Target:
-    values = columns.observations(frame)
-    values = values[~np.isnan(values).all(1)]
-    columns.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), frame.columns)
-    prior = Prior(*map(float, prior._replace(edge_beta=prior.edge_counts(values.shape[1])[1])))  # type: ignore[arg-type]
-    if not all(0 < value < np.inf for value in prior):  # type: ignore[operator]
-        raise DataError(f"Every hyperparameter must be positive and finite, and they are {prior}.")
-    if ranked:
-        scores = columns.normal_scores(values)
-    else:
-        scores = (values - np.nanmean(values, 0)) / np.nanstd(values, 0)
-    levels = columns.rank_levels(values)
-    columns.refuse_copies(levels, frame.columns)
-    rules = knowledge.edge_rules(list(frame.columns))
-    return chain_engine.Target(
-        levels.T.copy(), np.nan_to_num(scores.T).copy(), ranked, prior, rules
-    )
+def _saved(path: Path | None) -> Posterior | None:
+    saved = storage.load(path) if path and path.exists() else None
+    if not isinstance(saved, Posterior | None):
+        raise _foreign(path)
+    return saved
 
 
 def _begin(
-    target: chain_engine.Target, plan: Plan, names: tuple[str, ...], path: Path | None
+    target: Target, plan: Plan, saved: Posterior | None, fingerprint: str, path: Path | None
 ) -> Run:
     """The saved run if there is one, and otherwise a new one."""
-    digest = hashlib.sha256(repr((names, target.ranked, target.prior)).encode())
-    for part in (target.levels if target.ranked else target.scores.round(9), *target.rules):
-        digest.update(np.asarray(part).tobytes())
-    if path and path.exists():
-        saved = storage.load(path)
-        if not isinstance(saved, Posterior) or (saved.run.fingerprint, saved.run.plan) != (
-            digest.hexdigest(),
-            plan,
-        ):
-            raise DataError(
-                f"{path} holds a run with other data or options, and is left as it is. Repeat "
-                "that call to resume it, or choose another checkpoint."
-            )
+    if saved:
+        if (saved.run.fingerprint, saved.run.plan) != (fingerprint, plan):
+            raise _foreign(path)
         return saved.run
     states = chain_engine.start(target, plan.chains, plan.seed)
-    width = chain_engine.slots_for(int(states.adjacency.sum(1).max()), len(names))
-    return Run(plan, digest.hexdigest(), states, width, [])
+    width = chain_engine.slots_for(int(states.adjacency.sum(1).max()), len(target.levels))
+    return Run(plan, fingerprint, states, width, [])
+
+
+def _foreign(path: Path | None) -> DataError:
+    return DataError(
+        f"{path} holds a run with other data or options, and is left as it is. Repeat that call to "
+        "resume it, or choose another checkpoint."
+    )

@@ -19,11 +19,11 @@ _MOST_POINTS = 500
 
 
 def alternatives(result: SearchResult) -> Figure:
-    """The runners-up, by how far their BIC lags, each named by how it differs from the best."""
-    best, others = outline(result.graph, result.by_covers), result.alternatives[:_MOST_ROWS]
-    names = [", ".join(changes(best, outline(one.graph, result.by_covers))) for one in others]
-    figure, axes = _rows(["the best", *names], "BIC above the best (shaded: a near tie)")
-    lags = [0.0, *(other.delta_bic for other in others)]
+    """The runners-up, by how far their score lags, each named by how it differs from the best."""
+    best, others = outline(result.graph, result.assumed), result.alternatives[:_MOST_ROWS]
+    names = [", ".join(changes(best, outline(one.graph, result.assumed))) for one in others]
+    figure, axes = _rows(["the best", *names], "Score above the best (shaded: a near tie)")
+    lags = [0.0, *(other.delta_score for other in others)]
     axes.axvspan(0, 2, color=PALE)
     axes.hlines(range(len(lags)), 0, lags, color=FAINT)
     axes.plot(lags, range(len(lags)), "o", color=BLUE)
@@ -59,7 +59,7 @@ def stability(result: SearchResult) -> Figure:
     """A heat map of how often resamples put two columns under one latent, or join them."""
     if result.stability is None:
         raise DataError("The result has no stability. Search with bootstrap=100.")
-    graph, names = result.graph, result.fit.covariance.names
+    graph, names = result.graph, result.fit.covariance.columns
     table = pd.DataFrame(result.stability.together, names, names, copy=True)
     if not graph.latents:
         for row in result.stability.edges.itertuples():

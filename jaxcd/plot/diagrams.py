@@ -109,11 +109,10 @@ def _content(result: Any) -> tuple[Graph, Outline, dict[tuple[str, str], float]]
         return result, outline(result), {}
     if isinstance(result, Posterior):
         signed = result.adjacency_probability * np.sign(result.mean_weight)
-        shape = outline(result.median_graph())
+        shape = outline(result.median_graph(), result.assumed)
         return result.median_graph(), shape, shape.values(signed)
-    searched = isinstance(result, SearchResult)
-    fit = result.fit if searched else result
-    shape = outline(fit.graph, searched and result.by_covers)
+    fit = result.fit if isinstance(result, SearchResult) else result
+    shape = outline(fit.graph, result.assumed)
     values = shape.values(fit.solution.correlation())
     for row in fit.parameters.dropna(subset="standardised_error").itertuples():
         if row.kind == "loading":

@@ -35,7 +35,10 @@ def _convergence(posterior: Posterior) -> str:
 
 
 def _median(posterior: Posterior) -> Iterator[str]:
-    links, chance = outline(posterior.median_graph()).links, posterior.adjacency_probability
+    links, chance = (
+        outline(posterior.median_graph(), posterior.assumed).links,
+        posterior.adjacency_probability,
+    )
     if not links:
         yield "No edge has a probability above one half."
         return

@@ -48,7 +48,9 @@ def of(result: Result, data: pd.DataFrame | None = None) -> Exhibits:
         figures["edge_probabilities"] = plot.edge_probabilities(result)
         figures |= {"effects": plot.effects(result), "traces": plot.traces(result)}
         if data is not None:
-            figures["normal_quantiles"] = plot.normal_quantiles(data)
+            figures["normal_quantiles"] = plot.normal_quantiles(
+                data.drop(columns=list(result.nominal))
+            )
         pairs = result.diagnostics().sort_values("probability", ascending=False, kind="stable")
         forward = result.edge_probability.stack()
         pairs.insert(1, "first_causes_second", forward.loc[pairs.index].to_numpy())

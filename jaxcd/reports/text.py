@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jaxcd.outline import changes, group_name, outline
+from jaxcd.outline import Assumptions, changes, group_name, outline
 from jaxcd.reports.lines import aligned, joined, legend, listed, wrapped
 from jaxcd.results import FitResult, Result, SearchResult, Stability
 
@@ -13,6 +13,7 @@ _MODELS = {
 }
 # Kass and Raftery (1995): a BIC difference under 2 is barely worth a mention, under 6 not strong.
 _TIE, _CLOSE = 2, 6
+_SAME = 0.05
 _ALWAYS_SHOWN = 3
 _STABLE = 0.9
 _ABSENT = "  not in the answer"
@@ -32,26 +33,60 @@ def summary(result: Result) -> str:
 
 def _fit_text(fit: FitResult) -> str:
     table = fit.parameters.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
-    heading = [f"Fit to {_size(fit)}", f"BIC {fit.bic:.3f}", *wrapped(fit.covariance.note)]
-    return joined(heading, _factors(fit), _links(fit), ["Parameters", table], _quality(fit))
+    notes = (*wrapped(fit.statistics), *wrapped(fit.covariance.note))
+    heading = [f"Fit to {_size(fit)}", f"BIC {fit.bic:.3f}", *notes]
+    return joined(
+        heading, _factors(fit), _links(fit, fit.assumed), ["Parameters", table], _quality(fit)
+    )
 
 
 def _search_text(result: SearchResult) -> str:
     fit = result.fit
     heading = [
         f"Best {_MODELS[result.model]} for {_size(fit)}",
-        *wrapped(f"BIC {fit.bic:.3f}, {_proof(result)}"),
+        *wrapped(_pairs(result)),
+        *wrapped(f"{_figures(result)}, {_proof(result)}"),
         *wrapped(_latent_limit(result)),
+        *wrapped(_disagreement(result)),
+        *wrapped(result.statistics),
         *wrapped(fit.covariance.note),
     ]
     return joined(
         heading,
         _covers(fit) if result.by_covers else _factors(fit),
-        _links(fit, result.by_covers),
+        _links(fit, result.assumed),
         _quality(fit),
         _cross_loadings(fit),
         _stability(result.stability, result.graph.latents) if result.stability else (),
         _alternatives(result),
+    )
+
+
+def _figures(result: SearchResult) -> str:
+    bic = f"BIC {result.bic:.3f}"
+    return f"Score {result.score:.3f} ({bic})" if result.criterion == "auto" else bic
+
+
+def _pairs(result: SearchResult) -> str:
+    if not (other := result.with_pairs):
+        return ""
+    pairs = [items for items in outline(other.graph).factors.values() if len(items) == 2]
+    return (
+        f"Factors of two items would do clearly better, by {-other.delta_score:.0f} or more: "
+        f"{'; '.join(map(' with '.join, pairs))}. Allow them with min_children=2, or "
+        "--min-children 2."
+    )
+
+
+def _disagreement(result: SearchResult) -> str:
+    lags = [other.delta_full_information or 0 for other in result.alternatives]
+    if min(lags, default=0) > -_SAME:
+        return ""
+    other = result.alternatives[lags.index(min(lags))]
+    shapes = (outline(graph, result.assumed) for graph in (result.graph, other.graph))
+    return (
+        f"Refitted by the full-information likelihood, an alternative is better by "
+        f"{-min(lags):.1f}: {', '.join(changes(*shapes))}."
     )
 
 
@@ -75,12 +110,12 @@ def _proof(result: SearchResult) -> str:
         return "proven best"
     return (
         f"the best found, not proven best: no structure scores below {result.lower_bound:.3f}, "
-        f"a gap of {result.bic - result.lower_bound:.1f}"
+        f"a gap of {result.score - result.lower_bound:.1f}"
     )
 
 
 def _size(fit: FitResult) -> str:
-    return f"{len(fit.covariance.names)} variables, n = {fit.covariance.num_samples:,.0f}"
+    return f"{len(fit.covariance.columns)} variables, n = {fit.num_samples:,.0f}"
 
 
 def _factors(fit: FitResult) -> Iterator[str]:
@@ -110,10 +145,10 @@ def _covers(fit: FitResult) -> Iterator[str]:
         yield "  (the latents of a cover in braces are identified only as a group)"
 
 
-def _links(fit: FitResult, by_covers: bool = False) -> Iterator[str]:
-    shape = outline(fit.graph, by_covers)
+def _links(fit: FitResult, assumed: Assumptions) -> Iterator[str]:
+    shape = outline(fit.graph, assumed)
     factors, links = shape.factors, shape.links
-    if not links and len(factors) > 1 and not by_covers:
+    if not links and len(factors) > 1 and not assumed.by_covers:
         yield "The factors are independent of each other."
     if links:
         among_factors = all(link.first in factors for link in links)
@@ -136,11 +171,13 @@ def _links(fit: FitResult, by_covers: bool = False) -> Iterator[str]:
 
 def _quality(fit: FitResult) -> Iterator[str]:
     index = fit.indices
-    yield "Fit"
+    manner = ["full information"] * fit.full_information + ["robust errors"] * bool(fit.kinds)
+    yield f"Fit ({', '.join(manner)})" if manner else "Fit"
     yield f"  log-likelihood {fit.log_likelihood:.3f} with {fit.dimension} free parameters"
     if index["df"]:
         p_value = "p < 0.001" if index["p_value"] < 0.001 else f"p = {index['p_value']:.3f}"
-        yield f"  chi-square {index['chi_square']:.2f} on {index['df']:.0f} df, {p_value}"
+        test = "scaled chi-square" if fit.kinds else "chi-square"
+        yield f"  {test} {index['chi_square']:.2f} on {index['df']:.0f} df, {p_value}"
         yield (
             f"  CFI {index['cfi']:.3f}, TLI {index['tli']:.3f}, RMSEA {index['rmsea']:.3f} "
             f"[{index['rmsea_lower']:.3f}, {index['rmsea_upper']:.3f}], SRMR {index['srmr']:.3f}"
@@ -192,11 +229,13 @@ def _stability(found: Stability, latents: tuple[str, ...]) -> Iterator[str]:
 
 
 def _alternatives(result: SearchResult) -> Iterator[str]:
-    others, best = result.alternatives, outline(result.graph, result.by_covers)
-    shown = others[: max(_ALWAYS_SHOWN, sum(other.delta_bic < _CLOSE for other in others))]
+    others, best = result.alternatives, outline(result.graph, result.assumed)
+    shown = others[: max(_ALWAYS_SHOWN, sum(other.delta_score < _CLOSE for other in others))]
     if shown:
         seen = "" if result.method == "exhaustive" else " seen"
-        yield f"Closest alternatives{seen} (extra BIC, and the change; under {_TIE} is a near tie)"
+        tie = f"under {_TIE} is a near tie"
+        lag = "score" if result.criterion == "auto" else "BIC"
+        yield f"Closest alternatives{seen} (extra {lag}, and the change; {tie})"
     for other in shown:
-        differences = changes(best, outline(other.graph, result.by_covers))
-        yield from listed(f"  {other.delta_bic:+7.2f}  ", differences)
+        differences = changes(best, outline(other.graph, result.assumed))
+        yield from listed(f"  {other.delta_score:+7.2f}  ", differences)

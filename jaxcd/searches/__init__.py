@@ -6,9 +6,10 @@ from typing import Any
 
 from jaxcd.columns import as_frame
 from jaxcd.covariance import Covariance, Data, as_covariance
+from jaxcd.criterion import Criterion
 from jaxcd.engine import driver, hosts
-from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
+from jaxcd.kinds import Kinds
 from jaxcd.knowledge import Knowledge, as_knowledge
 from jaxcd.results import SearchResult
 from jaxcd.searches import models
@@ -37,7 +38,8 @@ def search(
     knowledge: Knowledge | None = None,
     time_limit: float | None = None,
     seed: int = 0,
-    criterion: str = "bic",
+    criterion: str = "auto",
+    kinds: Kinds = None,
     ranks: bool = False,
     bootstrap: int = 0,
     optimiser: Any = None,
@@ -45,7 +47,7 @@ def search(
     steps: int | None = None,
     progress: bool = False,
 ) -> SearchResult:
-    """Find the graph with the lowest BIC, and say whether it is proven best.
+    """Find the graph with the lowest score, and say whether it is proven best.
 
     ``model="one_factor"`` gives each variable one latent parent, each latent ``min_children``
     variables or more, and the latents any DAG. ``"hierarchical"`` allows several latent parents
@@ -57,8 +59,13 @@ def search(
     ``restarts`` of a relaxation. After ``time_limit`` seconds, or at Ctrl-C, the best so far is
     returned.
 
-    ``top`` runners-up are kept. ``criterion="dimension"`` ranks by SALAD's score_dim, for a
-    population covariance. ``ranks=True`` uses normal scores, for skewed or ordinal columns.
+    ``criterion="auto"`` is a BIC with a prior over structures, on statistics that suit the columns:
+    polychoric correlations for ordinal ones, and less weight for heavy tails and gaps. ``kinds``
+    overrides what is detected, for all columns or by name: ``"continuous"``, ``"ordinal"``,
+    ``"discrete"`` or ``"nominal"``. ``"bic"`` is SALAD's score on the Pearson covariance, and
+    ``"dimension"`` its score_dim, for a population covariance.
+
+    ``top`` runners-up are kept. ``ranks=True`` uses normal scores, for skewed columns.
     ``bootstrap`` searches that many resamples, to give the result's ``stability``.
 
     >>> from jaxcd import datasets
@@ -69,7 +76,7 @@ def search(
     check_choice("model", model, tuple(_METHODS))
     check_choice("method", method, _METHODS[model])
     by_dimension = model != "observed" and method in ("auto", "exhaustive")
-    check_choice("criterion", criterion, ("bic",) + ("dimension",) * by_dimension)
+    check_choice("criterion", criterion, ("auto", "bic") + ("dimension",) * by_dimension)
     check_count("min_children", min_children, 2)
     check_count("top", top, 0)
     check_count("seed", seed, 0)
@@ -82,13 +89,18 @@ def search(
     if method != "continuous" and (optimiser, restarts, steps) != (None,) * 3:
         raise DataError("optimiser, restarts and steps belong to method='continuous'.")
     seconds = check_seconds(time_limit)
-    check_width(len(data.names) if isinstance(data, Covariance) else as_frame(data).shape[1])
+    check_width(len(data.columns) if isinstance(data, Covariance) else as_frame(data).shape[1])
 
     with driver.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
-        problem = Problem(as_covariance(data, ranks=ranks))
+        rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion)
+        rule = rule if model == "observed" else rule.for_items()
+        problem = rule.problem
         most = models.most_latents(problem, model, max_latents, min_children)
         rules = Rules(most, min_children, top, criterion, as_knowledge(knowledge))
+        if (model, criterion, min_children) == ("one_factor", "auto", 3):
+            extra = models.pair_latents(problem.num_measured, most, max_latents)
+            rules = rules._replace(pair_latents=extra)
         plan = models.Plan(model, method, seed, seconds < math.inf, (optimiser, restarts, steps))
         hosts.check_same(
             problem.fingerprint(),
@@ -101,12 +113,12 @@ def search(
             bootstrap,
             plan.timed,
         )
-        result = models.run(problem, monitor, rules, plan)
+        result = models.run(rule, monitor, rules, plan)
         if bootstrap:
             # SciPy's optimisers are slow to import.
             from jaxcd.searches import stability
 
-            found = stability.assess(problem, result, monitor, rules, plan, bootstrap)
+            found = stability.assess(rule, result, monitor, rules, plan, bootstrap)
             result = replace(result, stability=found)
     return result
 

@@ -14,7 +14,7 @@ from jaxcd.engine.problem import Problem, score_dim
 from jaxcd.errors import DataError
 from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
-from jaxcd.results import Alternative, FitResult
+from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
 from jaxcd_kernels.layout import Layout
 
@@ -31,8 +31,10 @@ class Rules(NamedTuple):
     max_latents: int
     min_children: int = 3
     top: int = 10
-    criterion: str = "bic"
+    criterion: str = "auto"
     knowledge: Knowledge = Knowledge()
+    #: The most latents in a check of whether two-item factors would do better, or 0 for no check.
+    pair_latents: int = 0
 
 
 class Contest:
@@ -43,8 +45,8 @@ class Contest:
     """
 
     def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
-        self.original, self.monitor = original, monitor
-        self.max_latents, self.min_children, self.top, self._criterion, knowledge = rules
+        self.original, self.monitor, self.rules = original, monitor, rules
+        self.max_latents, self.min_children, self.top, self._criterion, knowledge = rules[:5]
         self.problem, order = original.sorted()
         #: The position of each of the user's columns among the sorted ones.
         self.back = np.argsort(order)
@@ -67,12 +69,12 @@ class Contest:
             low += length
 
     def scores(
-        self, discrepancy: np.ndarray, dimension: np.ndarray
+        self, discrepancy: np.ndarray, dimension: np.ndarray, parents: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The criterion's value, which is NaN for a failed fit, and the BIC."""
-        bic = self.problem.bic(discrepancy, dimension)
-        value = bic if self._criterion == "bic" else score_dim(discrepancy, dimension)
-        return np.where(np.isfinite(bic), value, np.nan), bic
+        """The value to rank by, which is NaN for a failed fit, and the score."""
+        score = self.problem.bic(discrepancy, dimension) + self.problem.prior.of_parents(parents)
+        value = score_dim(discrepancy, dimension) if self._criterion == "dimension" else score
+        return np.where(np.isfinite(score), value, np.nan), score
 
     def count(self, values: Float[np.ndarray, " batch"]) -> None:
         """Record that candidates were fitted."""
@@ -89,7 +91,7 @@ class Contest:
         if not found and self._criterion == "dimension":
             raise DataError(
                 "No structure of the class reproduces this covariance exactly. "
-                "criterion='dimension' is for population covariances; use the default, 'bic', "
+                "criterion='dimension' is for population covariances; use the default "
                 "for a sample."
             )
         if not found:
@@ -107,23 +109,27 @@ class Contest:
         effort = restarts.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
         return effort if starts else effort._replace(precision=1e-5, final_steps=600)
 
-    def result(
+    def finalists(
         self,
+        pearson: Problem,
         layout: Layout,
         parents: Bool[np.ndarray, "batch nodes latents"],
         optima: restarts.Optima,
-        bic: Float[np.ndarray, " batch"],
         order: Int[np.ndarray, " batch"],
-    ) -> tuple[FitResult, tuple[Alternative, ...]]:
-        """The winner's fit and the runners-up, from fits in the user's order of columns."""
-        graphs = [as_graph(one, self.original.covariance.names) for one in parents]
-        winner, *others = order[: self.top + 1]
-        optimum = driver.take(optima, [winner])
-        fit = fitting.describe(self.original, graphs[winner], layout, parents[[winner]], optimum)
-        return fit, tuple(
-            Alternative(graphs[i], float(bic[i]), max(float(bic[i] - bic[winner]), 0.0))
-            for i in others
-        )
+    ) -> list[Finalist]:
+        """The winner and the runners-up, from fits in the user's order of columns."""
+        names, order = self.original.covariance.names, order[: self.top + 1]
+        parents, optima = parents[order], driver.take(optima, order)
+        plain = optima
+        if pearson.covariance is not self.original.covariance:
+            effort = self.final_effort(layout, len(parents))
+            plain = restarts.optimise(pearson, layout, parents, effort, optima.position.__getitem__)
+        found = []
+        for index, graph in enumerate(as_graph(one, names) for one in parents):
+            one = driver.take((parents, optima), [index])
+            estimate = fitting.from_optimum(graph.to_adjacency(names), layout, *one)
+            found.append(Finalist(graph, estimate, float(plain.discrepancy[index])))
+        return found
 
 
 def as_graph(parents: Bool[np.ndarray, "nodes latents"], names: Sequence[str]) -> Graph:

@@ -1,4 +1,4 @@
-"""SALAD's continuous search: optimise relaxations, round them, and rank the results by BIC."""
+"""SALAD's continuous search: optimise relaxations, round them, and rank the results."""
 
 from functools import cache
 from typing import Any
@@ -60,9 +60,9 @@ def run(
             monitor.charge(min(length, restarts - first) * cost)
             models, info = relaxed(keys[first : first + length])
             for low in range(0, len(models.slack), _ROUND):
-                index, bic = _enter(ranking, driver.take(models, slice(low, low + _ROUND)))
-                if bic < best:
-                    traces, best = pd.DataFrame(driver.take(info, low + index)._asdict()), bic
+                index, score = _enter(ranking, driver.take(models, slice(low, low + _ROUND)))
+                if score < best:
+                    traces, best = pd.DataFrame(driver.take(info, low + index)._asdict()), score
     return traces
 
 
@@ -110,7 +110,7 @@ def rounded(model: Relaxation, min_children: int, grouping: Grouping | None = No
 
 
 def _enter(ranking: Ranking, models: Relaxation) -> tuple[int, float]:
-    """Round and fit a batch: the restart that did best, and its BIC."""
+    """Round and fit a batch: the restart that did best, and its score."""
     found = [
         rounded(driver.take(models, i), ranking.min_children, ranking.grouping)
         for i in range(len(models.slack))
@@ -121,10 +121,10 @@ def _enter(ranking: Ranking, models: Relaxation) -> tuple[int, float]:
     batch = driver.concatenate(found[index].padded(ranking.max_latents) for index in origin)
     distinct = distinct_rows(batch.signatures())
     glance = ranking.enter(batch.take(distinct), GLANCE)
-    near = np.argsort(glance.bic, kind="stable")[:_CLOSER_LOOK]
-    bic = ranking.enter(glance.structures.take(near), STANDARD, glance.moments.take(near)).bic
+    near = np.argsort(glance.score, kind="stable")[:_CLOSER_LOOK]
+    score = ranking.enter(glance.structures.take(near), STANDARD, glance.moments.take(near)).score
     ranking.num_fitted -= len(near)
-    return int(origin[distinct[near[bic.argmin()]]]), float(bic.min())
+    return int(origin[distinct[near[score.argmin()]]]), float(score.min())
 
 
 def _default_restarts(num_measured: int) -> int:

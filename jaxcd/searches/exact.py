@@ -24,7 +24,7 @@ MAX_UNLIMITED = 40
 
 _SECOND_LOOK = STANDARD._replace(precision=1e-3)
 _STATEMENT = Effort(1, 0, 1, 2e-3, 200)
-# In units of BIC: after one rough run, after restarts on a boundary, and after restarts inside.
+# In the score: after one rough run, after restarts on a boundary, and after restarts inside.
 _GLANCE_MARGIN, _BOUNDARY_MARGIN, _REGULAR_MARGIN = 30.0, 3.0, 0.1
 _PARTITIONS_AT_ONCE = 8192
 _STATEMENTS_AT_ONCE = 4096
@@ -55,13 +55,15 @@ def run(ranking: Ranking) -> None:
 
 
 def _misfit(ranking: Ranking, fitted: Fitted) -> np.ndarray:
-    """The chi-square of each fit, less its margin. A failed fit bounds nothing."""
+    """Each fit's chi-square less its margin, or 0 if it failed, plus its clusters' prior."""
     margin = np.where(fitted.regular, _REGULAR_MARGIN, _BOUNDARY_MARGIN)
-    return np.nan_to_num(ranking.problem.num_samples * fitted.discrepancy - margin, posinf=0)
+    chi_square = np.nan_to_num(ranking.problem.num_samples * fitted.discrepancy - margin, posinf=0)
+    sizes = fitted.structures.parents()[:, : ranking.problem.num_measured].sum(1)
+    return chi_square + ranking.problem.prior.groups[sizes].sum(1)
 
 
 def _resolve(ranking: Ranking, batch: Survivors) -> None:
-    penalty = ranking.problem.log_samples
+    penalty = ranking.edge_price
     glance = ranking.fit(saturated(batch.labels), GLANCE)
     near = _misfit(ranking, glance) + penalty * batch.edges < ranking.allowance + _GLANCE_MARGIN
     if not near.any():
@@ -83,7 +85,7 @@ def _resolve(ranking: Ranking, batch: Survivors) -> None:
 
 def _fit_dags(ranking: Ranking, size: int, batch: Survivors, free: Fitted) -> None:
     """Fit the latent DAGs that might win, for partitions with this many clusters."""
-    penalty, count = ranking.problem.log_samples, len(batch.labels)
+    penalty, count = ranking.edge_price, len(batch.labels)
     pairs = np.array([(np.bincount(labels) == 2).sum() for labels in batch.labels])
     room = ranking.allowance + penalty * pairs
     if size <= 3:

@@ -3,12 +3,26 @@
 import math
 from typing import Any, NamedTuple
 
+from jaxcd import nominal
+from jaxcd.criterion import Criterion
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import MAX_LATENTS
 from jaxcd.errors import DataError, listing
 from jaxcd.graph import Graph
 from jaxcd.results import SearchResult
-from jaxcd.searches import enumeration, exact, exhaustive, greedy, observed, partitions, subsets
+from jaxcd.searches import (
+    enumeration,
+    exact,
+    exhaustive,
+    finalists,
+    greedy,
+    observed,
+    pairs,
+    partitions,
+    regrouping,
+    subsets,
+)
+from jaxcd.searches.climber import Climber
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.hierarchical import exact as hierarchical_exact
 from jaxcd.searches.hierarchical import greedy as hierarchical_greedy
@@ -23,12 +37,17 @@ _LONG_SHOT_WORK = 2.0
 _HIERARCHY_GREEDY_WORK = 100.0
 _HIERARCHY_PROOF_WORK = 250.0
 _OBSERVED_WORK_PER_PAIR = 1.2e-3
+# What a nominal second of regrouping takes from the proof, whose own are the cheaper.
+_REGROUPING_SHARE = 8.0
+# Up to this many columns a proof is quicker than regrouping, and so comes first.
+_QUICK_PROOF = 16
 # A class this small is fitted whole in less time than the bounds take to compile.
 _SMALL_CLASS = 5000
 # Above this many columns, ``auto`` stays with the greedy answer.
 _OBSERVED_AUTO = 24
 _HIERARCHY_AUTO = 11
 _FEWEST_FOR_HIERARCHY = 4
+_ROOMY = 8
 
 
 class Plan(NamedTuple):
@@ -48,6 +67,7 @@ def most_latents(problem: Problem, model: str, limit: int | None, min_children: 
     """The most latents that a structure may have."""
     if model == "observed":
         return 0
+    nominal.refuse(problem.covariance)
     size, flat = problem.num_measured, model == "one_factor"
     if size < (min_children if flat else _FEWEST_FOR_HIERARCHY):
         need = f"a latent needs {min_children} (min_children)" if flat else "a hierarchy needs 4"
@@ -59,17 +79,35 @@ def most_latents(problem: Problem, model: str, limit: int | None, min_children: 
     return min(limit or size // 2, size, MAX_LATENTS - 1)
 
 
-def run(problem: Problem, monitor: Monitor, rules: Rules, plan: Plan) -> SearchResult:
+def pair_latents(size: int, most: int, limit: int | None) -> int:
+    """The most latents in the check of two-item factors.
+
+    The check shares the search's compiled program, so each further latent slows every fit. One more
+    is enough to show a gain, and a wide program has room already.
+    """
+    return min(most + (most < _ROOMY), size // 2, limit or size) * (size >= 4)
+
+
+def run(criterion: Criterion, monitor: Monitor, rules: Rules, plan: Plan) -> SearchResult:
     """Search, and describe the answer."""
-    found, details = explore(problem, monitor, rules, plan)
-    fit, alternatives = found.finish()
+    found, details = explore(criterion.problem, monitor, rules, plan)
+    leaders = found.finish(criterion.pearson)
+    winner, *alternatives = finalists.compared(criterion, leaders)
+    if isinstance(found, Ranking) and rules.pair_latents:
+        details["with_pairs"] = pairs.better(criterion, found, leaders[0], plan.seed)
+    # The bounds take the matrix as given, and part of it is then a guess.
+    seen = not criterion.pearson.covariance.unseen_pairs
+    lower_bound = monitor.lower_bound if seen else monitor.first_bound
     return SearchResult(
-        fit=fit,
-        exact=monitor.lower_bound == math.inf,
-        lower_bound=min(float(monitor.lower_bound), fit.bic),
-        alternatives=alternatives,
+        fit=finalists.fitted(criterion, leaders[0]),
+        score=winner.score,
+        bic=winner.bic,
+        exact=bool(lower_bound == math.inf),
+        lower_bound=min(float(lower_bound), winner.score),
+        alternatives=tuple(alternatives),
         model=plan.model,
         criterion=rules.criterion,
+        statistics=criterion.line,
         max_latents=rules.max_latents,
         num_candidates=found.num_fitted,
         **{"method": plan.method, "class_size": None, **details},
@@ -87,7 +125,7 @@ def explore(
         board = Board(problem, monitor, rules)
         return board, _hierarchical(board, rules, plan)
     dags = observed.Search(problem, monitor, rules)
-    _observed(dags, problem.num_measured, monitor, plan)
+    _observed(dags, len(problem.covariance.columns), monitor, plan)
     return dags, {}
 
 
@@ -112,12 +150,27 @@ def _one_factor(ranking: Ranking, rules: Rules, plan: Plan) -> dict[str, Any]:
         return details
     if method == "exact":
         exact.check_size(size, plan.timed)
-    with monitor.phase(_GREEDY_WORK * max(1, size / 50) ** 1.5):
-        greedy.run(ranking, plan.seed, plan.start)
-    if method != "greedy" and size <= partitions.MAX_VARIABLES:
-        work = _PROOF_WORK if size <= exact.MAX_UNLIMITED else _LONG_SHOT_WORK
-        with monitor.phase(monitor.work + work if method == "auto" else math.inf):
-            exact.run(ranking)
+    climber, budget = Climber(ranking, plan.seed), _GREEDY_WORK * max(1, size / 50) ** 1.5
+    with monitor.phase(budget):
+        greedy.run(ranking, climber, plan.start)
+    budget -= monitor.work
+
+    def prove(saved: float) -> None:
+        if method != "greedy" and size <= partitions.MAX_VARIABLES:
+            work = max((_PROOF_WORK - saved) * (size <= exact.MAX_UNLIMITED), _LONG_SHOT_WORK)
+            with monitor.phase(monitor.work + work if method == "auto" else math.inf):
+                exact.run(ranking)
+
+    if size <= _QUICK_PROOF:
+        prove(0)
+    before = monitor.work
+    if monitor.best < math.inf > monitor.lower_bound and not plan.start and ranking.misfits():
+        with monitor.phase(before + budget):
+            if ranking.max_latents > 1:
+                regrouping.run(ranking, climber)
+    if size > _QUICK_PROOF:
+        # Misfit is also what defeats the bounds, so the proof gives up the time that this took.
+        prove(_REGROUPING_SHARE * (monitor.work - before))
     return details
 
 

@@ -24,13 +24,18 @@ class Monitor:
 
     def __init__(self, time_limit: float, bar: tqdm, most_work: float = math.inf) -> None:
         self.best = math.inf
-        self.lower_bound = -math.inf
+        #: The bound that was known before any search, and the present one.
+        self.first_bound = self.lower_bound = -math.inf
         self.stage = "starting"
         self.work = 0.0
         self.budget = math.inf
         self._cut_short, self._phases_ended = False, 0
         self._deadline = time.monotonic() + time_limit
         self._bar, self._most_work = bar, most_work
+
+    def aside(self) -> "Monitor":
+        """A monitor for a search of another class, on the same clock."""
+        return Monitor(self._deadline - time.monotonic(), self._bar)
 
     @property
     def work_left(self) -> float:
@@ -43,7 +48,7 @@ class Monitor:
             if self.is_late() or self.work + work > self.budget:
                 raise _Stop
             gap = max(self.best - self.lower_bound, 0)
-            self._bar.set_postfix_str(f"best BIC {self.best:.2f}, gap {gap:.1f}", refresh=False)
+            self._bar.set_postfix_str(f"best score {self.best:.2f}, gap {gap:.1f}", refresh=False)
         self._bar.set_description_str(self.stage, refresh=False)
         self._bar.update(num_fits)
         self.work += work
@@ -55,6 +60,8 @@ class Monitor:
 
     def prove(self, lower_bound: float) -> None:
         """Record that every structure not yet fitted scores at least this."""
+        if self.lower_bound == -math.inf:
+            self.first_bound = lower_bound
         self.lower_bound = max(self.lower_bound, lower_bound)
 
     @contextmanager

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxcd import families
 from jaxcd.bitsets import ancestry, as_matrix, as_set, equivalent, from_matrix, is_acyclic
+from jaxcd.searches import reorderings
 from jaxcd.searches.ranking import Fitted, Ranking
 
 
@@ -33,7 +34,7 @@ def proposed_dags(
     size, problem = len(correlation), ranking.problem
     shrunk = families.shrunk(correlation)
     for factor in (1.5, 3, 6):
-        scores = families.Families(shrunk, problem.num_samples, factor * problem.log_samples)
+        scores = families.Families(shrunk, problem.num_samples, factor * ranking.edge_price)
         best = min(families.search(scores, generator, 1 + size // 3))
         ranking.monitor.charge(scores.work)
         yield as_matrix(best.parents)
@@ -88,9 +89,20 @@ class Neighbourhood:
                 c for c in kind() if np.bincount(c.labels, minlength=len(c.dag)).min() >= least
             )
             yield from islice((c for c in valid if allows(c.labels[None])[0]), self._width)
+        yield from self.links()
+
+    def links(self) -> Iterator[Candidate]:
+        """The neighbours that differ only in their latent DAG."""
         for changes in (self._toggles, self._reversals, self._reroutes, self._exchanges):
             dags = islice((d for d in changes() if is_acyclic(from_matrix(d))), 2 * self._width)
             yield from (Candidate(self.labels, dag, self._same) for dag in dags)
+
+    def reorderings(self, correlation: np.ndarray) -> Iterator[Candidate]:
+        """Latent DAGs of other causal orders, for the latents' unrestricted correlations."""
+        error = 1 / (np.bincount(self.labels, self.loadings**2 / (self.noise**2 + 1e-6)) + 1e-6)
+        threshold = self._ranking.edge_price / self._ranking.problem.num_samples
+        found = reorderings.dags(self.dag, correlation, error, threshold, self._generator)
+        yield from (Candidate(self.labels, dag, self._same) for dag in found)
 
     def _gains(self) -> Float[np.ndarray, "measured latents"]:
         own = self.labels[:, None] == self._same

@@ -5,16 +5,15 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd import families
+from jaxcd import families, fitting, nominal
 from jaxcd.bitsets import ancestry, as_matrix
 from jaxcd.engine.problem import Problem
 from jaxcd.equivalence import class_keys
-from jaxcd.fitting import fit
 from jaxcd.graph import Graph
-from jaxcd.results import Alternative, FitResult
-from jaxcd.searches import subsets
+from jaxcd.searches import nominal_families, subsets
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import distinct_rows
+from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
 
 _RESTARTS = 200
@@ -26,15 +25,15 @@ class Search:
     def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
         self._original, self._monitor, self._top = original, monitor, rules.top
         problem = self._problem = original.sorted()[0]
-        masks = rules.knowledge.edge_rules(problem.covariance.names)
-        self._families = families.Families(
-            problem.correlation, problem.num_samples, problem.log_samples, masks
-        )
-        size = np.array(problem.num_measured)
-        # The BIC is this plus the sum of the local scores.
-        self._offset = float(problem.bic(size - problem.least_deviance, size))
+        self._names = problem.covariance.columns
+        masks = rules.knowledge.edge_rules(self._names, list(problem.covariance.indicators))
+        self._families = nominal_families.of(problem, masks)
+        # The score is this plus the sum of the local scores, which are zero without an edge.
+        empty = nominal.expanded(problem.covariance, np.zeros((len(self._names),) * 2, bool))
+        alone, prior = fitting.estimate(problem, empty), problem.prior.of_graphs(empty[None])[0]
+        self._offset = float(problem.bic(alone.discrepancy, alone.dimension) + prior)
         self.seen: dict[tuple[int, ...], float] = {}
-        monitor.prove(float(problem.bic(np.zeros(()), size)))
+        monitor.prove(float(problem.bic(0.0, alone.dimension) + prior))
 
     @property
     def num_fitted(self) -> int:
@@ -50,7 +49,7 @@ class Search:
         self._monitor.stage = "local search"
         charged, order = 0.0, None
         if given:
-            ancestors = ancestry(given.to_adjacency(self._problem.covariance.names))
+            ancestors = ancestry(given.to_adjacency(self._names))
             order = np.argsort(ancestors.sum(0), kind="stable").tolist()
         for found in families.search(self._families, np.random.default_rng(seed), _RESTARTS, order):
             self._record(found.parents, found.score)
@@ -61,11 +60,11 @@ class Search:
         """Dynamic programming over subsets."""
         self._monitor.stage = "dynamic programming"
         self._monitor.charge(0)
-        self._record(*subsets.best_dag(self._problem, self._families, self._monitor))
+        self._record(*subsets.best_dag(self._families, self._monitor))
         self._monitor.prove(math.inf)
 
-    def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
-        """The best DAG's fit, and the best others seen, its neighbours among them."""
+    def finish(self, pearson: Problem) -> list[Finalist]:
+        """The best DAG, and the best others seen, its neighbours among them."""
         winner, top = min(self.seen, key=self.seen.__getitem__), self._top
         changes = np.array([self._families.toggles(*family)[1] for family in enumerate(winner)])
         np.fill_diagonal(changes, np.inf)
@@ -77,18 +76,20 @@ class Search:
 
         ranked = sorted(self.seen, key=self.seen.__getitem__)[: 20 * (top + 1)]
         dags = np.array(list(map(as_matrix, ranked)))
-        first, *others = distinct_rows(class_keys(dags))[: top + 1]
-        result = fit(self._original.covariance, self._graph(dags[first]))
-        lags = [self.seen[ranked[index]] - self.seen[ranked[first]] for index in others]
-        return result, tuple(
-            Alternative(self._graph(dags[index]), result.bic + lag, lag)
-            for index, lag in zip(others, map(float, lags), strict=True)
-        )
+        found, covariance = [], self._original.covariance
+        for graph in map(self._graph, dags[distinct_rows(class_keys(dags))[: top + 1]]):
+            adjacency = nominal.expanded(covariance, graph.to_adjacency(covariance.columns))
+            estimate = plain = fitting.estimate(self._original, adjacency)
+            if pearson.covariance is not covariance:
+                plain = fitting.estimate(pearson, adjacency)
+            found.append(Finalist(graph, estimate, plain.discrepancy))
+        return found
 
     def _record(self, parents: tuple[int, ...], score: float) -> None:
-        self.seen[parents] = score
+        # Equivalent DAGs differ by rounding, which must not decide between them.
+        self.seen[parents] = round(score, 6)
         self._monitor.best = min(self._monitor.best, self._offset + score)
 
     def _graph(self, adjacency: Bool[np.ndarray, "nodes nodes"]) -> Graph:
-        edges = Graph.from_adjacency(adjacency, self._problem.covariance.names).edges
-        return Graph(edges, measured=self._original.covariance.names)
+        edges = Graph.from_adjacency(adjacency, self._names).edges
+        return Graph(edges, measured=self._original.covariance.columns)

@@ -3,12 +3,13 @@
 The discrepancy is a Kullback-Leibler divergence, so it splits by the chain rule into a term
 for each cluster given the later ones. Whatever the latent DAG, each term is at least the
 closed form of ``cluster_bounds``, and each cluster but the last either is independent of the
-later ones or pays for an edge. A partition is thus a path through *states*, the sets of
+later ones or pays for an edge. The prior adds up over clusters too.
+A partition is thus a path through *states*, the sets of
 variables still to be placed, and its bound is the length of that path.
 
 The search goes forward to collect the steps that stay within the allowance, backward for the
 least cost of finishing from each state, and forward again to list the short paths. Costs are
-in units of BIC.
+in units of the score.
 """
 
 from collections.abc import Iterable, Iterator
@@ -34,7 +35,7 @@ _WORTH_TIGHTENING = 300
 
 
 class Survivors(NamedTuple):
-    """Partitions, each with a bound on its BIC above the floor, and on its latent edges."""
+    """Partitions, each with a bound on its score above the floor, and on its latent edges."""
 
     labels: Int[np.ndarray, "batch measured"]
     bound: Float[np.ndarray, " batch"]
@@ -84,11 +85,6 @@ def survivors(ranking: Ranking) -> Survivors:
     return Survivors(np.column_stack(labels), every.bound[first[order]], edges[order])
 
 
-def _credit(ranking: Ranking, count: np.ndarray | int) -> np.ndarray | float:
-    """The most that isolated pairs among this many variables can take off the penalty."""
-    return (ranking.min_children == 2) * (count // 2) * ranking.problem.log_samples
-
-
 def _explore(ranking: Ranking) -> list[_Steps]:
     """The affordable steps, grouped by the size of their state and sorted by state."""
     size = ranking.problem.num_measured
@@ -96,7 +92,7 @@ def _explore(ranking: Ranking) -> list[_Steps]:
     layers, stored = [], 0
     while len(states):
         counts = np.bitwise_count(states)
-        ranking.monitor.prove(ranking.floor + (spent - _credit(ranking, counts)).min())
+        ranking.monitor.prove(ranking.floor + (spent + ranking.least_cost[counts]).min())
         ranking.monitor.stage = f"bounding, {size - counts.max()} of {size} variables placed"
         now = counts == counts.max()
         order = np.flatnonzero(now)[np.argsort(spent[now], kind="stable")]
@@ -129,13 +125,19 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
     A cluster's true cost only rises as it grows, so it inherits its subsets' bounds, and is
     formed only from two surviving clusters that differ in their last member.
     """
-    problem, least = ranking.problem, ranking.min_children
+    groups, price, least = ranking.problem.prior.groups, ranking.edge_price, ranking.min_children
     count = int(np.bitwise_count(states[0]))
     items, correlation, precision = cluster_costs.state_matrices(ranking, states)
-    room = ranking.allowance - spent + _credit(ranking, count)
+    room, rest = ranking.allowance - spent, ranking.least_cost
+    # The least that a cluster of each size, or a larger one, adds along with those that follow.
+    sizes = np.arange(count + 1)
+    added = groups[sizes] - price * (sizes == 2) + rest[count - sizes]
+    added = np.minimum.accumulate(
+        np.where((sizes < least) | (sizes == count), np.inf, added)[::-1]
+    )[::-1]
 
     whole = np.full(len(states), -int(count == 2), np.int8)
-    yield _Steps(states, states, whole * problem.log_samples, whole)
+    yield _Steps(states, states, whole * price + groups[count], whole)
     if ranking.max_latents == 1:
         return
     owner, last = spans(np.full(len(states), count - 1))
@@ -144,17 +146,17 @@ def _steps(ranking: Ranking, states: np.ndarray, spent: np.ndarray) -> Iterator[
     while len(owner) and members.shape[1] <= count - least:
         linked, apart = cluster_costs.of_members(ranking, correlation, precision, owner, members)
         linked = np.maximum(linked, inherited)
-        alive = linked < room[owner]
+        size = members.shape[1]
+        alive = linked + added[size] < room[owner]
         owner, members, family, linked, apart = (
             part[alive] for part in (owner, members, family, linked, apart)
         )
-        if members.shape[1] >= least:
+        if size >= least:
             cluster = (1 << items[owner[:, None], members]).sum(1)
             fair = _respects(ranking.grouping, cluster)
-            for fit, edges in ((linked, 1), (np.maximum(apart, linked), -(members.shape[1] == 2))):
-                cost = fit + edges * problem.log_samples
-                unplaced = _credit(ranking, count - members.shape[1])
-                ok = fair & (spent[owner] + cost - unplaced < ranking.allowance)
+            for fit, edges in ((linked, 1), (np.maximum(apart, linked), -(size == 2))):
+                cost = fit + edges * price + groups[size]
+                ok = fair & (cost + rest[count - size] < room[owner])
                 yield _Steps(
                     states[owner[ok]], cluster[ok], cost[ok], np.full(ok.sum(), edges, np.int8)
                 )
@@ -239,7 +241,8 @@ def _affordable(
 
     ``onward`` bounds what the other variables cost.
     """
-    alive, total = np.arange(len(paths.bound)), ranking.problem.log_samples * paths.edges + onward
+    alive, total = np.arange(len(paths.bound)), ranking.edge_price * paths.edges + onward
+    total = total + ranking.problem.prior.groups[np.bitwise_count(paths.clusters)].sum(1)
     states = np.full(len(alive), 2**ranking.problem.num_measured - 1)
     for place in order if len(alive) >= _WORTH_TIGHTENING else ():
         clusters = paths.clusters[alive, place]

@@ -11,9 +11,9 @@ from jaxcd.engine.dimensions import dimensions
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import search_layout
 from jaxcd.graph import Graph
-from jaxcd.results import Alternative, FitResult
 from jaxcd.searches.contest import Contest, Rules, as_graph
 from jaxcd.searches.enumeration import distinct_rows
+from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.structures import (
     Moments,
@@ -25,6 +25,9 @@ from jaxcd.searches.structures import (
 )
 from jaxcd_kernels.layout import Layout
 
+# In standard deviations of a chi-square.
+_CLEAR = 2.5
+
 
 class Fitted(NamedTuple):
     """Structures with their fits. ``value`` is the criterion's, and NaN if the fit failed."""
@@ -32,12 +35,12 @@ class Fitted(NamedTuple):
     structures: Structures
     moments: Moments
     value: Float[np.ndarray, " batch"]
-    bic: Float[np.ndarray, " batch"]
+    score: Float[np.ndarray, " batch"]
     discrepancy: Float[np.ndarray, " batch"]
     #: Whether the fit converged inside the parameter space, where other optima are rare.
     regular: Bool[np.ndarray, " batch"]
 
-    def take(self, index: np.ndarray | slice) -> "Fitted":
+    def take(self, index: np.ndarray | slice | list[int]) -> "Fitted":
         """Some of the fits."""
         return driver.take(self, index)
 
@@ -54,24 +57,49 @@ class Ranking(Contest):
     def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
         super().__init__(original, monitor, rules)
         self._leaders: list[Fitted] = []
-        # Each latent adds to the dimension only by its edges, but an isolated pair takes one off.
-        pairs = min(self.max_latents, original.num_measured // 2) * (self.min_children == 2)
+        size = original.num_measured
         #: The BIC of a perfect fit without latent edges. Bounds are measured from it.
-        self.floor = float(original.bic(np.zeros(()), np.array(2 * original.num_measured)))
-        monitor.prove(self.floor - pairs * original.log_samples)
+        self.floor = float(original.bic(np.zeros(()), np.array(2 * size)))
+        #: What an edge between latents adds to the score.
+        self.edge_price = original.log_samples + original.prior.latent_edge
+        #: The least that the clusters of so many variables add to it, without their misfit.
+        self.least_cost = np.append(0, np.full(size, np.inf))
+        # A latent adds to the dimension only by its edges, but an isolated pair takes one off.
+        alone = original.prior.groups - self.edge_price * (np.arange(size + 1) == 2)
+        for count in range(self.min_children, size + 1):
+            sizes = np.arange(self.min_children, count + 1)
+            self.least_cost[count] = (alone[sizes] + self.least_cost[count - sizes]).min()
+        monitor.prove(self.floor + self.least_cost[size])
 
     @property
     def allowance(self) -> float:
         """How far above ``floor`` a structure may score and still win."""
         return self.monitor.best - self.floor
 
+    @property
+    def leader(self) -> Fitted:
+        """The best fit so far, as a batch of one."""
+        return self._leaders[0].take(slice(1))
+
+    def misfits(self) -> bool:
+        """Whether the leader fits clearly worse than a true structure would."""
+        problem, leader = self.problem, self.leader
+        size = problem.num_measured
+        df = max(size * (size - 3) // 2 - int(leader.structures.dags.sum()), 1)
+        # Bartlett's correction, without which any structure misfits a small sample.
+        weight = problem.num_samples * (1 - (2 * size + 5) / (6 * problem.covariance.num_samples))
+        return bool(weight * leader.discrepancy[0] > df + _CLEAR * math.sqrt(2 * df))
+
+    def with_pairs(self) -> "Ranking":
+        """An empty ranking of the class that allows factors of two items."""
+        rules = self.rules._replace(max_latents=self.rules.pair_latents, min_children=2, top=0)
+        return Ranking(self.original, self.monitor.aside(), rules)
+
     def layout(self, num_latents: int) -> Layout:
         """One layout serves up to a generous guess at the latents, since each must compile."""
-        measured = self.problem.num_measured
-        usual = self.max_latents if self.max_latents <= 8 else max(8, math.ceil(measured / 4.2))
-        return search_layout(
-            measured, max(num_latents, min(usual, self.max_latents)), self.max_latents
-        )
+        measured, most = self.problem.num_measured, max(self.max_latents, self.rules.pair_latents)
+        usual = min(most, max(8, math.ceil(measured / 4.2)))
+        return search_layout(measured, max(num_latents, usual), most)
 
     def fit(
         self, structures: Structures, effort: restarts.Effort, guess: Moments | None = None
@@ -96,11 +124,11 @@ class Ranking(Contest):
 
     def best_graph(self) -> Graph:
         """The best structure so far."""
-        parents = self._leaders[0].structures.take(slice(1)).canonical().parents()[0]
+        parents = self.leader.structures.canonical().parents()[0]
         return as_graph(parents, self.problem.covariance.names)
 
-    def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
-        """Refit the leaders from more starts: the winner's fit, and the runners-up."""
+    def finish(self, pearson: Problem) -> list[Finalist]:
+        """Refit the leaders from more starts: the winner, and the runners-up."""
         self.require_answer(bool(self._leaders))
         leaders, back = self._leaders[0], self.back
         layout = self.layout(int(leaders.structures.labels.max()) + 1)
@@ -114,7 +142,7 @@ class Ranking(Contest):
         effort = self.final_effort(layout, len(labels))
         final, optima = self._fit(self.original, layout, structures.canonical(), effort, guess)
         order = np.argsort(final.value, kind="stable")
-        return self.result(layout, final.structures.parents(), optima, final.bic, order)
+        return self.finalists(pearson, layout, final.structures.parents(), optima, order)
 
     def _in_slices(
         self, structures: Structures, effort: restarts.Effort, guess: Moments | None, enter: bool
@@ -146,7 +174,7 @@ class Ranking(Contest):
         fitted = Fitted(
             structures,
             to_moments(layout, structures, optima.position),
-            *self.scores(optima.discrepancy, dimensions(layout, parents)),
+            *self.scores(optima.discrepancy, dimensions(layout, parents), parents),
             optima.discrepancy,
             optima.converged & ~optima.boundary,
         )
@@ -158,8 +186,8 @@ class Ranking(Contest):
         room = self.top + 1 + (self.top + 9) * (self.max_latents <= 8)
         best = np.argsort(fitted.value, kind="stable")[:room]
         newcomers = fitted.take(best[np.isfinite(fitted.value[best])]).padded(self.max_latents)
-        if len(newcomers.bic):
+        if len(newcomers.score):
             pool = driver.concatenate([*self._leaders, newcomers])
             pool = pool.take(np.argsort(pool.value, kind="stable"))
             self._leaders = [pool.take(distinct_rows(pool.structures.signatures())[:room])]
-            self.monitor.best = float(pool.bic[0])
+            self.monitor.best = float(pool.score[0])

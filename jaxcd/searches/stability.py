@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from jaxcd.criterion import Criterion
 from jaxcd.engine import driver
-from jaxcd.engine.problem import Problem
 from jaxcd.graph import Graph
 from jaxcd.results import SearchResult, Stability
 from jaxcd.searches import models
@@ -22,7 +22,7 @@ _WORK = 2.0
 
 
 def assess(
-    problem: Problem,
+    criterion: Criterion,
     result: SearchResult,
     monitor: Monitor,
     rules: Rules,
@@ -30,12 +30,12 @@ def assess(
     count: int,
 ) -> Stability | None:
     """Search resamples locally, on all workers, until there are ``count`` or time is up."""
-    best, names = result.graph, problem.covariance.names
+    best, names = result.graph, criterion.pearson.covariance.columns
     brief = plan._replace(method="greedy", start=best)
 
     def search(number: int) -> Graph:
         generator = np.random.default_rng([plan.seed, number])
-        resampled = Problem(problem.covariance.resampled(generator))
+        resampled = criterion.resampled(generator)
         with driver.progress_bar(False, "") as bar:
             quiet = Monitor(np.inf, bar, _WORK)
             return models.explore(resampled, quiet, rules._replace(top=0), brief)[0].best_graph()

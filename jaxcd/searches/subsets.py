@@ -10,7 +10,6 @@ from jaxtyping import Array
 
 from jaxcd.bitsets import Parents, members
 from jaxcd.engine import driver
-from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
 from jaxcd.families import Families
 from jaxcd.searches.monitor import Monitor
@@ -41,19 +40,23 @@ def check_size(num_measured: int) -> None:
         )
 
 
-def best_dag(problem: Problem, families: Families, monitor: Monitor) -> tuple[Parents, float]:
+def best_dag(families: Families, monitor: Monitor) -> tuple[Parents, float]:
     """The DAG with the least sum of local scores, and that sum."""
-    size = problem.num_measured
-    table: Any = (
-        problem.subset_table
+    size = families.size
+    # The nominal variables come last, so the table has one part for each set of them.
+    parts: list[Any] = [
+        subset_log_determinants(matrix)
         if driver.on_cpu()
-        else driver.launch(subset_log_determinants, (), problem.correlation)
-    )
+        else driver.launch(subset_log_determinants, (), matrix)
+        for matrix in families.strata()
+    ]
+    table = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    del parts
     table, best = driver.launch(_tables, (), table, donate=not driver.on_cpu())
 
     def tabulate(node: int) -> Array:
         rules = np.array([node, families.required[node], families.allowed[node]], np.int32)
-        scores = (families.num_samples, families.penalty)
+        scores = (families.num_samples, np.delete(families.prices[node], node))
         return driver.launch(best_within, (), table, *rules, *scores).block_until_ready()
 
     within = []

@@ -21,18 +21,20 @@ def best_within(
     required: Int[Array, ""],
     allowed: Int[Array, ""],
     num_samples: ArrayLike,
-    penalty: ArrayLike,
+    prices: Float[ArrayLike, " #others"],
 ) -> Float[Array, " half"]:
-    """For each set, the least ``n log(residual variance) + penalty * parents`` of a node within it.
+    """For each set, a node's least ``n log(residual variance)`` plus prices of parents in it.
 
-    ``table`` is that of ``subset_log_determinants``.
+    ``table`` is that of ``subset_log_determinants``, and ``prices`` leaves the node itself out.
     """
     index = jnp.arange(len(table) // 2, dtype=jnp.int32)
     parents = (index >> node << (node + 1)) | (index & ((1 << node) - 1))
     scores = num_samples * (table[parents | 1 << node] - table[parents])
-    scores += penalty * lax.population_count(index)
+    others = len(scores).bit_length() - 1
+    low, high = map(_subset_sums, jnp.split(jnp.broadcast_to(prices, others), [others // 2]))
+    scores += (high[:, None] + low[None]).ravel()
     scores = jnp.where((required & ~parents | parents & ~allowed) == 0, scores, jnp.inf)
-    passes, rest = divmod(len(scores).bit_length() - 1, _BITS_PER_PASS)
+    passes, rest = divmod(others, _BITS_PER_PASS)
     if passes:
         scores = lax.fori_loop(0, passes, lambda _, part: _minima(part, _BITS_PER_PASS), scores)
     return _minima(scores, rest)
@@ -62,6 +64,11 @@ def best_sinks(
 def place_of(sets: Any, node: int) -> Any:
     """The place of sets that lack a node in that node's table."""
     return (sets >> (node + 1) << node) | (sets & ((1 << node) - 1))
+
+
+def _subset_sums(values: Array) -> Array:
+    members = jnp.arange(2 ** len(values))[:, None] >> jnp.arange(len(values))[None] & 1
+    return (members * values[None]).sum(1)
 
 
 def _minima(scores: Array, num_bits: int) -> Array:

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import jaxcd
 from benchmarks import agreement
 from jaxcd import DataError, metrics, simulate
-from jaxcd.engine import driver
-from jaxcd.engine.problem import Problem
+from jaxcd.engine import driver, prior
+from jaxcd.criterion import Criterion
 from jaxcd.equivalence import class_keys
 from jaxcd.searches import exhaustive, latent_dags, partitions
 from jaxcd.searches.contest import Rules
@@ -17,40 +17,45 @@ from jaxcd.searches.ranking import Ranking
 from jaxcd.searches.structures import Structures
 
 
-def new_ranking(data, min_children):
+def new_ranking(data, min_children, criterion="bic"):
     monitor = Monitor(np.inf, driver.progress_bar(False, "fits"))
-    problem = Problem(jaxcd.Covariance.from_data(data))
+    problem = Criterion(jaxcd.Covariance.from_data(data), criterion).problem
     return Ranking(problem, monitor, Rules(data.shape[1] // min_children, min_children, 1))
 
 
 @pytest.mark.parametrize("kind", agreement.KINDS)
 @pytest.mark.parametrize(("size", "min_children"), [(9, 3), (7, 2)])
-def test_exact_equals_exhaustive(kind, size, min_children):
+@pytest.mark.parametrize("criterion", ["auto", "bic"])
+def test_exact_equals_exhaustive(kind, size, min_children, criterion):
     data = agreement.draw(kind, size, 0)
     exact, every = (
-        jaxcd.search(data, method=method, min_children=min_children)
+        jaxcd.search(data, method=method, min_children=min_children, criterion=criterion)
         for method in ("exact", "exhaustive")
     )
-    assert exact.exact and exact.bic == pytest.approx(every.bic, abs=0.002) == exact.lower_bound
+    assert exact.exact and exact.score == pytest.approx(every.score, abs=0.002) == exact.lower_bound
 
 
+@pytest.mark.parametrize("criterion", ["auto", "bic"])
 @settings(max_examples=10)
 @given(st.sampled_from(agreement.KINDS), st.sampled_from([(9, 3), (7, 2)]), st.integers(0, 999))
-def test_no_bound_exceeds_a_fitted_score_beneath_it(kind, shape, seed):
+def test_no_bound_exceeds_a_fitted_score_beneath_it(criterion, kind, shape, seed):
     size, min_children = shape
-    ranking = new_ranking(agreement.draw(kind, size, seed), min_children)
+    with pytest.MonkeyPatch.context() as patch:
+        # So that edges among these few latents pay too.
+        patch.setattr(prior, "_FEW_COLUMNS", 4)
+        ranking = new_ranking(agreement.draw(kind, size, seed), min_children, criterion)
     best = {}
     for block in exhaustive.blocks(size, ranking.max_latents, min_children, 10**4):
-        for labels, bic in zip(block.labels, ranking.enter(block).bic, strict=True):
-            best[bytes(labels)] = min(bic, best.get(bytes(labels), np.inf))
+        for labels, score in zip(block.labels, ranking.enter(block).score, strict=True):
+            best[bytes(labels)] = min(score, best.get(bytes(labels), np.inf))
     # A poor incumbent, which half of the partitions beat: none of those may be lost.
     ranking.monitor.best = np.median(list(best.values()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(partitions, "_WORTH_TIGHTENING", 1)
         left = partitions.survivors(ranking)
     bounds = dict(zip(map(bytes, left.labels), ranking.floor + left.bound, strict=True))
-    for labels, bic in best.items():
-        assert bic >= ranking.monitor.best or bounds[labels] <= bic + 1e-6
+    for labels, score in best.items():
+        assert score >= ranking.monitor.best or bounds[labels] <= score + 1e-6
     assert ranking.monitor.lower_bound <= min(best.values()) + 1e-6
 
 

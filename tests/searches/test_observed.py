@@ -6,15 +6,16 @@ from jaxcd import simulate
 from jaxcd.searches.enumeration import equivalence_classes
 
 
+@pytest.mark.parametrize("criterion", ["auto", "bic"])
 @pytest.mark.parametrize("seed", range(8))
-def test_dynamic_programming_equals_scoring_every_class(seed, monkeypatch):
+def test_dynamic_programming_equals_scoring_every_class(seed, criterion, monkeypatch):
     data = simulate.data(simulate.random_dag(5, edge_probability=0.6, seed=seed), 40, seed=seed)
     # The local search must not be what finds the answer.
     monkeypatch.setattr("jaxcd.searches.observed.Search.greedy", lambda *_: None)
-    result = jaxcd.search(data, model="observed", method="exact")
+    result = jaxcd.search(data, model="observed", method="exact", criterion=criterion)
     assert result.exact
-    assert result.bic == pytest.approx(
-        jaxcd.score(data, equivalence_classes(5)).bic.min(), abs=1e-6
+    assert result.score == pytest.approx(
+        jaxcd.score(data, equivalence_classes(5), criterion=criterion).score.min(), abs=1e-6
     )
     others = result.alternatives
     np.testing.assert_allclose(
@@ -30,7 +31,7 @@ def test_greedy_reaches_the_optimum_in_any_column_order(seed):
     data = simulate.data(simulate.random_dag(14, edge_probability=0.25, seed=seed), 500, seed=seed)
     exact = jaxcd.search(data, model="observed")
     greedy = jaxcd.search(data.iloc[:, ::-1], model="observed", method="greedy")
-    assert exact.exact and not greedy.exact and greedy.lower_bound < exact.bic
+    assert exact.exact and not greedy.exact and greedy.lower_bound < exact.score
     assert greedy.bic == pytest.approx(exact.bic, abs=1e-6)
     assert greedy.graph.cpdag() == exact.graph.cpdag()
 
@@ -38,3 +39,13 @@ def test_greedy_reaches_the_optimum_in_any_column_order(seed):
 def test_one_variable(holzinger):
     result = jaxcd.search(holzinger[["x1"]], model="observed")
     assert result.exact and not result.graph.edges and "proven best" in str(result)
+
+
+@pytest.mark.parametrize("criterion", ["auto", "bic"])
+def test_units_change_no_edge(criterion, generator):
+    data = simulate.survey([10] * 3, 300)[1]
+    first, second = (
+        jaxcd.search(table, model="observed", criterion=criterion).graph
+        for table in (data, data * generator.permutation([1e-3, -7e3] * 15))
+    )
+    assert first == second

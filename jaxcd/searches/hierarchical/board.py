@@ -14,8 +14,8 @@ from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import as_parents, resized, search_layout
 from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
-from jaxcd.results import Alternative, FitResult
 from jaxcd.searches.contest import Contest, Rules, as_graph
+from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.hierarchical.templates import signature
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.structures import latent_order, reordered
@@ -29,13 +29,13 @@ class Fitted(NamedTuple):
     """The fits of a batch. ``value`` is the criterion's, and NaN if the fit failed."""
 
     value: Float[np.ndarray, " batch"]
-    bic: Float[np.ndarray, " batch"]
+    score: Float[np.ndarray, " batch"]
     position: Float[np.ndarray, "batch size"]
 
 
 class _Entry(NamedTuple):
     value: float
-    bic: float
+    score: float
     parents: Parents
     layout: Layout
     position: np.ndarray
@@ -82,7 +82,7 @@ class Board(Contest):
         discrepancy, _, _, position = driver.concatenate(parts)
         if dimension is None:
             dimension = dimensions(layout, parents)
-        return Fitted(*self.scores(discrepancy, dimension), position)
+        return Fitted(*self.scores(discrepancy, dimension, parents), position)
 
     def keep(self, parents: np.ndarray, fitted: Fitted) -> None:
         """Enter fitted members of the class."""
@@ -94,13 +94,13 @@ class Board(Contest):
                 graph = from_matrix(as_adjacency(parents[[index]])[0])
                 graph = graph[: max(graph).bit_length()]
                 entry = _Entry(
-                    fitted.value[index], fitted.bic[index], graph, layout, fitted.position[index]
+                    fitted.value[index], fitted.score[index], graph, layout, fitted.position[index]
                 )
                 key = signature(Hierarchy(graph, size))
                 if key not in self._leaders or entry.value < self._leaders[key].value:
                     self._leaders[key] = entry
         self._leaders = dict(sorted(self._leaders.items(), key=lambda item: item[1].value)[:room])
-        self.monitor.best = self.leader.bic if self._leaders else math.inf
+        self.monitor.best = self.leader.score if self._leaders else math.inf
 
     @property
     def leader(self) -> _Entry:
@@ -111,8 +111,8 @@ class Board(Contest):
         """The best structure so far."""
         return as_graph(self.stacked([self.leader.parents])[0], self.problem.covariance.names)
 
-    def finish(self) -> tuple[FitResult, tuple[Alternative, ...]]:
-        """Refit the leaders from more starts: the winner's fit, and the runners-up."""
+    def finish(self, pearson: Problem) -> list[Finalist]:
+        """Refit the leaders from more starts: the winner, and the runners-up."""
         self.require_answer(bool(self._leaders))
         entries, size = list(self._leaders.values()), self.problem.num_measured
         parents = self.stacked([entry.parents for entry in entries])
@@ -129,10 +129,10 @@ class Board(Contest):
         position = positions.packed(reordered(core, order), loadings, noise[:, self.back])
         parents[:, :size] = np.take_along_axis(parents[:, :size], order[:, None], 2)
         parents[:, size:] = reordered(parents[:, size:], order)
-        value, bic = self.scores(optima.discrepancy, dimensions(layout, parents))
+        value = self.scores(optima.discrepancy, dimensions(layout, parents), parents)[0]
         tied = np.where(value < np.nanmin(value) + _TIE, -np.inf, value)
         order = np.lexsort((parents.sum((1, 2)), parents.any(1).sum(1), tied))
-        return self.result(layout, parents, optima._replace(position=position), bic, order)
+        return self.finalists(pearson, layout, parents, optima._replace(position=position), order)
 
 
 def _moved(entry: _Entry, layout: Layout) -> np.ndarray:

@@ -48,7 +48,7 @@ def run(board: Board, prune: bool) -> int:
 
     for template, shape, dimension in _with_dimensions(board):
         total += template.num_assignments
-        floor = float(problem.bic(np.zeros(()), dimension))
+        floor = float(board.scores(np.zeros(1), dimension, shape[None])[1][0])
         if allowance(floor) <= 0:
             continue
         for groups, bound in assignments(template, costs, partial(allowance, floor)):

@@ -40,7 +40,7 @@ _KNOWLEDGE_FINE = 1e12
 
 class _Point(NamedTuple):
     parents: Parents
-    bic: float
+    score: float
     faults: int
     breaches: int
 
@@ -49,7 +49,7 @@ class _Point(NamedTuple):
         return not (self.faults or self.breaches)
 
     def merit(self, fine: float) -> float:
-        return self.bic + fine * self.faults + _KNOWLEDGE_FINE * self.breaches
+        return self.score + fine * self.faults + _KNOWLEDGE_FINE * self.breaches
 
 
 def run(board: Board, seed: int, num_starts: int, given: Graph | None = None) -> None:
@@ -95,7 +95,7 @@ class _Climber:
             point = self.climb(point, fine * self._board.problem.log_samples)
             self._summits.append(point)
             # Mending its faults would only cost more.
-            if not point.faults or point.bic > self._board.monitor.best:
+            if not point.faults or point.score > self._board.monitor.best:
                 break
 
     def lowest_summit(self) -> Parents:
@@ -118,7 +118,7 @@ class _Climber:
     def climb(self, current: _Point, fine: float) -> _Point:
         """Take the best neighbour until several ever wider rounds bring none that is better."""
         idle = 0
-        while idle < len(_WIDTHS) - (current.bic > self._board.monitor.best + _HOPELESS):
+        while idle < len(_WIDTHS) - (current.score > self._board.monitor.best + _HOPELESS):
             near = self._near(current.parents)
             width, graphs = _WIDTHS[idle], [near.parents]
             for stream in near.kinds():
@@ -163,7 +163,7 @@ class _Climber:
                 zip(fresh, self._fit(list(fresh.values()), member, near, rival), strict=True)
             )
             self._entered.update(key for key, inside in zip(fresh, member, strict=True) if inside)
-        return [p._replace(bic=self._scores[key]) for key, p in zip(keys, points, strict=True)]
+        return [p._replace(score=self._scores[key]) for key, p in zip(keys, points, strict=True)]
 
     def _fit(
         self,
@@ -176,15 +176,15 @@ class _Climber:
         parents = self._board.stacked([point.parents for point in points])
         guess = guesses.carried_over(near.parents, near.expected, parents) if near else None
         fitted = self._board.fit(parents, _CARRIED if near else _GLANCE, guess)
-        order = np.argsort(fitted.bic)
+        order = np.argsort(fitted.score)
         best = np.concatenate([order[member[order]][:2], order[~member[order]][:2]])
-        if len(best := best[fitted.bic[best] < rival + _HOPELESS]):
+        if len(best := best[fitted.score[best] < rival + _HOPELESS]):
             closer = self._board.fit(parents[best], _EFFORT, fitted.position[best])
             for whole, part in zip(fitted, closer, strict=True):
                 whole[best] = part
         self._positions |= {points[index].parents: fitted.position[index].copy() for index in best}
         self._board.keep(parents[member], driver.take(fitted, member))
-        return fitted.bic
+        return fitted.score
 
     def _allowed(self, graph: Parents) -> bool:
         small = len(graph) - self._size <= self._board.max_latents + 1

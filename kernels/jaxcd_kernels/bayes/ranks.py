@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import ndtri
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxcd_kernels import noise
 from jaxcd_kernels.bayes.truncated import normal_cdf, truncated_quantile
@@ -81,9 +81,9 @@ def sweep(
     variance: Float[Array, " columns"],
     centre: Float[Array, "columns rows"],
     *,
-    ranked: bool = True,
+    ranked: bool | Bool[Array, " columns"] = True,
 ) -> Float[Array, "columns rows"]:
-    """``update_latent`` by columns. Unless ``ranked``, only the missing cells move."""
+    """``update_latent`` by columns. In one that is not ``ranked``, only the missing cells move."""
     size, count = latent.shape
     for_cells, for_normal, coins, for_total = jnp.split(
         uniform, [count, 3 * count + 3, 3 * count + 6], 1
@@ -91,11 +91,11 @@ def sweep(
     normals = noise.normal(for_normal)
     totals = noise.gamma(jnp.full(size, count + 1, latent.dtype), for_total)
 
-    def update(column: Array, latent: Array) -> Array:
+    def update(by_rank: bool, column: Array, latent: Array) -> Array:
         own, level, normal, coin = latent[column], levels[column], normals[column], coins[column]
         spread = precision[column, column] ** -0.5
         mean = own - spread**2 * jnp.matmul(precision[column], latent - centre, precision=HIGHEST)
-        if not ranked:
+        if not by_rank:
             return latent.at[column].set(jnp.where(level < 0, mean + spread * normal[:count], own))
 
         def singly(plain: Array | bool) -> tuple[Array, Array]:
@@ -120,7 +120,14 @@ def sweep(
         shift = (mean.sum() - moved.sum()) / count + spread * normal[0] / count**0.5
         return latent.at[column, order].set(moved + shift, unique_indices=True)
 
-    return lax.fori_loop(0, size, update, latent)
+    def either(column: Array, latent: Array) -> Array:
+        if isinstance(ranked, bool):
+            return update(ranked, column, latent)
+        return lax.cond(
+            ranked[column], partial(update, True), partial(update, False), column, latent
+        )
+
+    return lax.fori_loop(0, size, either, latent)
 
 
 def _order(values: Array) -> Array:

@@ -14,7 +14,7 @@ from jax.scipy.special import betaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcd_kernels import noise
-from jaxcd_kernels.bayes import families, orders, ranks
+from jaxcd_kernels.bayes import families, nominal, orders, ranks
 from jaxcd_kernels.gaussian import total_effects
 from jaxcd_kernels.lanes import HIGHEST
 from jaxcd_kernels.rules import EdgeRules
@@ -87,9 +87,13 @@ def step(
     rules: EdgeRules,
     *,
     max_parents: int | None = None,
-    ranked: bool = True,
+    ranked: bool | Bool[Array, " nodes"] = True,
+    indicators: Bool[Array, "nominal nodes"] | None = None,
 ) -> tuple[State, Info]:
-    """One sweep. Unless ``ranked``, the latent values are the data, and only gaps are drawn.
+    """One sweep. A column that is not ``ranked`` holds the data, and only its gaps are drawn.
+
+    Each row of ``indicators`` marks the nodes that stand for one nominal cause, whose edges to a
+    node come and go as one. The rules must put those nodes first, without parents.
 
     ``max_parents`` truncates the posterior to save time. ``Info.most_parents`` shows whether
     that ever mattered.
@@ -115,11 +119,15 @@ def step(
         jnp.where(rules.required, jnp.inf, log_odds),
     )
     state, reversals, most = _graph(
-        (for_edges, for_order), state, evidence, jnp.asarray(rules.before), width
+        (for_edges, for_order), state, evidence, jnp.asarray(rules.before), width, indicators
     )
 
     alpha, beta = prior.edge_counts(size)
     edges, pairs = state.adjacency.sum(), size * (size - 1) // 2
+    if indicators is not None:
+        others: Any = size - indicators.sum()
+        edges = state.adjacency.sum(where=~nominal.repeats(indicators)[:, None])
+        pairs = others * (others - 1) // 2 + others * len(indicators)
     counts = jnp.stack([alpha + edges, beta + pairs - edges]).astype(gram.dtype)
     shapes = [
         jnp.full(size, evidence.shape),
@@ -133,10 +141,13 @@ def step(
     state, score = _parameters(noise.normal(for_weights), state, evidence, for_noise, width)
     state = _horseshoe(-jnp.log(for_scales), state, prior, for_global)
     state = state._replace(edge_probability=shares[0] / shares.sum())
-    if ranked:
-        state = _rescale(state, prior, for_unit)
+    if ranked is not False:
+        state = _rescale(state, prior, for_unit, ranked)
 
-    variance = (state.noise_variance[:, None] * total_effects(state.weights) ** 2).sum(0)
+    totals = total_effects(state.weights)
+    variance = (state.noise_variance[:, None] * totals**2).sum(0)
+    if indicators is not None:
+        variance = nominal.variances(indicators, gram / count, state.noise_variance, totals)
     root = (jnp.eye(size, dtype=gram.dtype) - state.weights) / jnp.sqrt(state.noise_variance)[None]
     precision = jnp.matmul(root, root.T, precision=HIGHEST)
     centre = jnp.zeros_like(state.latent)
@@ -154,31 +165,34 @@ def _graph(
     evidence: families.Evidence,
     before: Array,
     width: int,
+    indicators: Array | None,
 ) -> tuple[State, Array, Array]:
     """Rounds of order moves and parent draws. The scales of absent edges are drawn afresh."""
     size = len(state.order)
-    scan = jax.vmap(partial(families.gibbs_scan, evidence, width=width), (0, 1, 1, 1, 1), 1)
 
     def one_round(dag: orders.Dag, uniform: Any) -> tuple[orders.Dag, Any]:
         (angle, coin), for_order = uniform
         local = jnp.where(dag.adjacency, dag.local_variance, jnp.tan(angle * jnp.pi / 2) ** 2)
-        dag, reversals = orders.reorder(
-            for_order,
-            evidence,
-            dag._replace(local_variance=local),
-            state.global_variance,
-            before,
-            width,
-        )
+        dag, given, needed = dag._replace(local_variance=local), evidence, jnp.int32(0)
+        if indicators is not None:
+            prior = local * state.global_variance[None]
+            adjacency, given, needed = nominal.redraw(
+                coin, evidence, indicators, dag.adjacency, prior, width
+            )
+            dag = dag._replace(adjacency=adjacency)
+        dag, reversals = orders.reorder(for_order, given, dag, state.global_variance, before, width)
         place = jnp.zeros_like(dag.order).at[dag.order].set(jnp.arange(size, dtype=jnp.int32))
-        adjacency = scan(
+        adjacency = jax.vmap(partial(families.gibbs_scan, given, width=width), (0, 1, 1, 1, 1), 1)(
             jnp.arange(size, dtype=jnp.int32),
             dag.adjacency,
             dag.local_variance * state.global_variance[None],
             place[:, None] < place[None],
             jax.scipy.special.logit(coin),
         )
-        return dag._replace(adjacency=adjacency), (reversals, adjacency.sum(0).max())
+        return dag._replace(adjacency=adjacency), (
+            reversals,
+            jnp.maximum(adjacency.sum(0).max(), needed),
+        )
 
     first = orders.Dag(state.order, state.adjacency, state.local_variance)
     dag, (reversals, most) = lax.scan(one_round, first, uniform)
@@ -221,11 +235,11 @@ def _horseshoe(draws: Array, state: State, prior: Prior, gammas: Array) -> State
     )
 
 
-def _rescale(state: State, prior: Prior, gammas: Array) -> State:
+def _rescale(state: State, prior: Prior, gammas: Array, ranked: bool | Array) -> State:
     """Redraw each column's unit, which the ranks leave to the prior, along with its parameters."""
     spread = state.local_variance * (state.global_variance * state.noise_variance)[None]
     rate = prior.noise_rate / state.noise_variance + (state.weights**2 / (2 * spread)).sum(1)
-    unit = jnp.sqrt(rate / gammas)
+    unit = jnp.where(ranked, jnp.sqrt(rate / gammas), 1)
     return state._replace(
         latent=state.latent * unit[:, None],
         weights=state.weights * unit[None] / unit[:, None],

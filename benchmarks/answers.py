@@ -1,0 +1,160 @@
+"""How often the default finds the truth, on data like its users'."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import jaxcd
+from benchmarks import graphs
+from benchmarks.measure import clock, duration, print_parts
+from jaxcd import Graph, metrics, simulate
+
+Row = dict[str, object]
+_DESIGNS = ([8, 8], [10, 10], [8, 8, 8], [5] * 5)
+_CAUSES = ("0/1", "three levels", "cut Gaussian")
+
+
+def run(options: Namespace) -> None:
+    """Print the tables."""
+    print_parts(options, groups, close, salad, skeletons, rejections, causes, seeds)
+
+
+def _recovered(
+    options: Namespace, sizes: list[int], rows: int, criterion: str, **design: Any
+) -> float:
+    def same(seed: int) -> bool:
+        truth, data = simulate.survey(sizes, rows, seed=seed, **design)
+        found = jaxcd.search(data, method="greedy", criterion=criterion).graph
+        return _groups(truth) == _groups(found)
+
+    return float(np.mean(list(map(same, options.seeds))))
+
+
+def _groups(graph: Graph) -> set[frozenset[str]]:
+    return {frozenset(graph.children(name)) - set(graph.latents) for name in graph.latents}
+
+
+def groups(options: Namespace) -> Iterator[Row]:
+    """the share of surveys in which the groups are the true ones, at n = 500 and 2,000"""
+    for kind in simulate.SURVEY_KINDS:
+        row: Row = {"kind": kind}
+        for sizes in _DESIGNS[: 1 if options.quick else None]:
+            shares = (_recovered(options, sizes, n, "auto", kind=kind) for n in (500, 2000))
+            row[f"{len(sizes)} x {sizes[0]}"] = ", ".join(f"{share:.0%}" for share in shares)
+        yield row
+
+
+def close(options: Namespace) -> Iterator[Row]:
+    """the same for 4 + 4 items whose factors correlate 0.8, at n = 200"""
+    yield {
+        name: f"{_recovered(options, [4, 4], 200, name, correlation=0.8):.0%}"
+        for name in ("auto", "bic")
+    }
+
+
+def salad(options: Namespace) -> Iterator[Row]:
+    """mean skeleton F1 on SALAD's designs at n = 100"""
+
+    def f1(name: str, criterion: str, seed: int) -> float:
+        if name in graphs.HIERARCHIES:
+            truth, model, form = graphs.HIERARCHIES[name], "hierarchical", metrics.up_to_operators
+        else:
+            size = int(name.split()[-1])
+            truth, model = simulate.one_factor_graph(size, 3, seed=seed), "one_factor"
+            form = lambda graph: graph  # noqa: E731
+        found = jaxcd.search(simulate.data(truth, 100, seed=seed), model=model, criterion=criterion)
+        return metrics.skeleton_f1(form(truth), form(found.graph))
+
+    for name in ("1-factor, 10", "1-factor, 11", "cover8", "diamond8"):
+        means = {c: np.mean([f1(name, c, seed) for seed in options.seeds]) for c in ("auto", "bic")}
+        yield {"graph": name, **{criterion: f"{mean:.3f}" for criterion, mean in means.items()}}
+
+
+def skeletons(options: Namespace) -> Iterator[Row]:
+    """mean skeleton errors and time without latents, at degree 4 and n = 1,000, beside FLOP"""
+    from flopsearch import flop
+
+    def errors(truth: np.ndarray, found: np.ndarray) -> int:
+        return int(((truth | truth.T) != (found | found.T)).sum()) // 2
+
+    for size in (20,) if options.quick else (20, 50, 100, 200):
+        runs = []
+        for seed in options.seeds[:5]:
+            truth = simulate.random_dag(size, edge_probability=4 / (size - 1), seed=seed)
+            data, edges = simulate.copula_data(truth, 1000, seed=seed), truth.to_adjacency()
+            ours, result = clock(lambda: jaxcd.search(data, model="observed"))  # noqa: B023
+            theirs, marks = clock(lambda: flop(data.to_numpy(), 2.0, restarts=20))  # noqa: B023
+            runs.append(
+                [
+                    errors(edges, result.graph.to_adjacency()),
+                    errors(edges, marks != 0),
+                    ours,
+                    theirs,
+                ]
+            )
+        own, other, ours, theirs = np.mean(runs, 0)
+        yield {
+            "variables": size,
+            "jaxcd": f"{own:.1f}, {duration(ours)}",
+            "FLOP": f"{other:.1f}, {duration(theirs)}",
+        }
+
+
+def rejections(options: Namespace) -> Iterator[Row]:
+    """how often a true model of 3 x 4 items is rejected at 5%; n = 500, tenfold repeats"""
+    for kind in simulate.SURVEY_KINDS:
+        row: Row = {"kind": kind}
+        for estimator in ("ml", "robust"):
+            values = []
+            for seed in range(10 * options.seeds.start, 10 * options.seeds.stop):
+                truth, data = simulate.survey([4, 4, 4], 500, kind=kind, seed=seed)
+                values.append(jaxcd.fit(data, truth, estimator=estimator).indices["p_value"])
+            row[estimator] = f"{np.mean(np.less(values, 0.05)):.1%}"
+        yield row
+
+
+def causes(options: Namespace) -> Iterator[Row]:
+    """how often two effects of one cause are joined, at n = 600 and shifts of 0.5 to 2"""
+    for cause in _CAUSES:
+        joined = []
+        for seed in options.seeds:
+            data = _two_effects(cause, seed)
+            edges = jaxcd.search(data, model="observed").graph.edges
+            chance = jaxcd.sample(data).adjacency_probability.at["p", "q"]
+            joined.append([{"p", "q"} in map(set, edges), chance > 0.5, chance > 0.9])
+        names = ("search", "sample, over 0.5", "sample, over 0.9")
+        shares = (f"{share:.1%}" for share in np.mean(joined, 0))
+        yield {"cause": cause, **dict(zip(names, shares, strict=True))}
+
+
+def _two_effects(cause: str, seed: int) -> pd.DataFrame:
+    generator = np.random.default_rng([seed, _CAUSES.index(cause)])
+    seen: Any = generator.integers(2 + _CAUSES.index(cause), size=600)
+    acting = generator.normal(size=600) if cause == "cut Gaussian" else seen
+    if cause == "cut Gaussian":
+        seen = acting > generator.uniform(-0.8, 0.8)
+    effects = generator.uniform(0.5, 2) * acting[:, None] + generator.normal(size=(600, 2))
+    return pd.DataFrame(effects, columns=["p", "q"]).assign(cause=seen)
+
+
+def seeds(options: Namespace) -> Iterator[Row]:
+    """the BIC that local search reaches from ten seeds; needs --data"""
+    if not options.data:
+        return
+    bfi = pd.read_csv(options.data / "data" / "bfi.csv").loc[:, "A1":"O5"]
+    harman = pd.read_csv(options.data / "data" / "harman74_cor_n145.csv", index_col=0)
+    tables = {f"bfi, {size} items": bfi.iloc[:, :size].dropna() for size in (15, 20, 25)}
+    for name, data in (tables | {"Harman, 24 tests": jaxcd.Covariance(harman, 145)}).items():
+        runs = [
+            clock(lambda: jaxcd.search(data, method="greedy", criterion="bic", seed=seed).bic)  # noqa: B023
+            for seed in options.seeds[:10]
+        ]
+        times, values = zip(*runs, strict=True)
+        yield {
+            "data": name,
+            "BIC": f"{min(values):.2f} to {max(values):.2f}",
+            "warm": duration(np.median(times)),
+        }

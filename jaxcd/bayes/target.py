@@ -1,0 +1,149 @@
+"""From a table to the posterior that the chains sample, and from their nodes back to columns."""
+
+import hashlib
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from jaxcd import columns
+from jaxcd import kinds as column_kinds
+from jaxcd.covariance import of_rows
+from jaxcd.errors import DataError, listing
+from jaxcd.knowledge import Knowledge
+from jaxcd.statistics.suited import Statistics
+from jaxcd_kernels.bayes.sampler import Prior
+from jaxcd_kernels.rules import EdgeRules
+
+#: The most nodes, where each level of a nominal column is one.
+MAX_NODES = 300
+
+# A wide table's readings come from its most relevant columns, one for so many rows.
+_ROWS_PER_COLUMN = 4
+
+
+class Target(NamedTuple):
+    """The posterior to sample. The nodes are the other columns, then the nominal ones' levels."""
+
+    names: tuple[str, ...]
+    #: The column of each node.
+    owners: Int[np.ndarray, " nodes"]
+    levels: Int[np.ndarray, "nodes rows"]
+    #: Normal scores, or standardised values where a node is not ``ranked``; 0 in a missing cell.
+    scores: Float[np.ndarray, "nodes rows"]
+    ranked: Bool[np.ndarray, " nodes"]
+    indicators: Bool[np.ndarray, "nominal nodes"] | None
+    prior: Prior
+    rules: EdgeRules
+    #: The discrete and the nominal columns, and in words what was done with them.
+    kinds: dict[str, str]
+    note: str
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        kinds: column_kinds.Kinds,
+        by_rank: bool,
+        prior: Prior,
+        knowledge: Knowledge,
+        earlier: dict[str, str] | None,
+    ) -> "Target":
+        """Read a table. A resumed run keeps its ``earlier`` readings of undeclared columns."""
+        declared, names = column_kinds.of_frame(frame, kinds), tuple(frame.columns)
+        table, indicators = column_kinds.with_indicators(frame, declared, every_level=True)
+        if table.shape[1] > MAX_NODES:
+            raise DataError(
+                f"The columns and the levels of {listing(indicators)} are {table.shape[1]:,} in "
+                f"all, and sample takes {MAX_NODES}. Merge rare levels."
+            )
+        values, nodes = columns.observations(table), list(table.columns)
+        values = values[~np.isnan(values).all(1)]
+        columns.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), nodes)
+        prior = Prior(*map(float, prior._replace(edge_beta=prior.edge_counts(len(names))[1])))  # type: ignore[arg-type]
+        if not all(0 < value < np.inf for value in prior):  # type: ignore[operator]
+            raise DataError(
+                f"Every hyperparameter must be positive and finite, and they are {prior}."
+            )
+        levels = columns.rank_levels(values)
+        columns.refuse_copies(levels, nodes)
+
+        size = len(names) - len(indicators)
+        if by_rank and earlier is None:
+            earlier = _readings(values[:, :size], nodes[:size], declared)
+        every = (earlier or {}) | declared
+        found = {name: every[name] for name in names if every.get(name) in ("discrete", "nominal")}
+        owners = column_kinds.owners(nodes, indicators, names)
+        ranked = np.array([by_rank and names[owner] not in found for owner in owners])
+        scores = (values - np.nanmean(values, 0)) / np.nanstd(values, 0)
+        scores[:, ranked] = columns.normal_scores(values[:, ranked])
+
+        rules = knowledge.edge_rules(names, list(indicators))
+        required, allowed, before = (mask[np.ix_(owners, owners)] for mask in rules)
+        before[:, size:], before[size:, :size] = False, True
+        member = np.array([owners == names.index(name) for name in indicators])
+        note = " ".join(filter(None, (columns.coding_note(table), column_kinds.sentence(found))))
+        return cls(
+            names,
+            owners,
+            levels.T.copy(),
+            np.nan_to_num(scores.T).copy(),
+            ranked,
+            member if indicators else None,
+            prior,
+            EdgeRules(required, allowed, before),
+            found,
+            note,
+        )
+
+    @property
+    def num_ordinary(self) -> int:
+        """The nodes that are columns."""
+        return len(self.names) - (0 if self.indicators is None else len(self.indicators))
+
+    def fingerprint(self, by_rank: bool) -> str:
+        """A hash of all that decides the posterior."""
+        digest = hashlib.sha256(repr((self.names, by_rank, self.prior)).encode())
+        for part in (self.levels[self.ranked], self.scores[~self.ranked].round(9), *self.rules):
+            digest.update(np.asarray(part).tobytes())
+        return digest.hexdigest()
+
+    def by_column(
+        self,
+        effects: Float[np.ndarray, "*draws nodes nodes"],
+        orders: Int[np.ndarray, "*draws nodes"],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draws over the columns. A nominal one's weight is the spread of its direct effect."""
+        if self.indicators is None:
+            return effects, orders
+        size, rows = self.num_ordinary, [effects[..., : self.num_ordinary, :]]
+        for member in self.indicators:
+            own, covariance = effects[..., member, :], np.cov(self.scores[member], bias=True)
+            spread = np.sqrt(np.abs((own * (covariance @ own)).sum(-2, keepdims=True)))
+            rows.append(spread.astype(effects.dtype))
+        nominal = self.owners[self.indicators.argmax(1)]
+        back = np.argsort(np.append(self.owners[:size], nominal))
+        square = np.zeros((*effects.shape[:-2], len(back), len(back)), effects.dtype)
+        square[..., :size] = np.concatenate(rows, axis=-2)[..., :size]
+        first = np.broadcast_to(nominal, (*orders.shape[:-1], len(nominal)))
+        later = self.owners[orders[..., -size:]]
+        return square[..., back[:, None], back], np.concatenate([first, later], axis=-1)
+
+
+def _readings(values: np.ndarray, names: list[str], declared: dict[str, str]) -> dict[str, str]:
+    """The kinds that a default search would find, if it saw only ranks of the other columns."""
+    few = np.array([column_kinds.has_few_levels(column) for column in values.T])
+    if not (undecided := few & ~np.isin(names, list(declared))).any():
+        return {}
+    scores = columns.normal_scores(values)
+    filled = np.nan_to_num(scores) / np.sqrt(np.nansum(scores**2, 0))
+    relevance = np.abs(filled[:, undecided].T @ filled).max(0).round(10)
+    kept = np.sort(np.argsort(-relevance, kind="stable")[: len(values) // _ROWS_PER_COLUMN])
+    given = {name: "ordinal" if kind == "continuous" else kind for name, kind in declared.items()}
+    # The sampler accepts tables that have no covariance of full rank.
+    with suppress(DataError):
+        table = np.where(few, values, scores)[:, kept]
+        return Statistics(of_rows(table, [names[index] for index in kept]), given).kinds
+    return {}

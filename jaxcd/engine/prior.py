@@ -1,0 +1,77 @@
+"""The prior over structures, which charges for the choice among them. Its unit is -2 log L."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import gammaln
+
+# The Chinese restaurant process's concentration. A higher one makes a further group cheaper.
+CONCENTRATION = 4.0
+# Up to this many columns the latents are so few that an edge among them is no choice.
+_FEW_COLUMNS = 12
+
+
+class StructurePrior(NamedTuple):
+    """What a graph pays besides its parameters. No graph pays less than nothing.
+
+    A *group* is the measured variables that have one set of latent parents, which may be empty.
+    """
+
+    #: For a group of each size, from 0.
+    groups: Float[np.ndarray, " measured+1"]
+    latent_edge: float
+    #: For an edge between two measured variables, and from one to a latent.
+    pairs: Float[np.ndarray, "measured measured"]
+    measured_edge: float
+
+    @classmethod
+    def flat(cls, size: int) -> "StructurePrior":
+        """No charge for anything."""
+        return cls(np.zeros(size + 1), 0.0, np.zeros((size, size)), 0.0)
+
+    @classmethod
+    def default(
+        cls, owners: np.ndarray, nominal: np.ndarray, pair_scale: np.ndarray, log_samples: float
+    ) -> "StructurePrior":
+        """The prior of ``criterion="auto"``, for m columns.
+
+        Groups follow the Chinese restaurant process, -2 Σ log(4 (size - 1)!), up to a constant.
+        An edge from a measured variable costs 2 log m, and one between latents
+        2 log(m / 12) above 12 columns. Where a pair's correlation varies more than the others', its
+        edge's whole price, log n included, rises in proportion.
+
+        ``owners`` gives the column for which each variable stands. The indicators of a ``nominal``
+        one share its edge.
+        """
+        size, edge = len(owners), 2 * math.log(owners.max() + 1)
+        counts = np.arange(1, size + 1)
+        gain = 2 * (math.log(CONCENTRATION) + gammaln(counts))
+        # Adding the same to every variable changes no comparison.
+        groups = np.maximum(counts * (gain / counts).max() - gain, 0)
+        width = np.bincount(owners)[owners]
+        pairs = pair_scale * (log_samples + edge / np.outer(width, width)) - log_samples
+        pairs[np.outer(nominal, nominal) | np.eye(size, dtype=bool)] = 0
+        return cls(np.append(0, groups), 2 * math.log(max(size / _FEW_COLUMNS, 1)), pairs, edge)
+
+    def of_parents(self, parents: Bool[np.ndarray, "batch nodes latents"]) -> np.ndarray:
+        """The cost of graphs in which only latents have effects."""
+        size = len(self.pairs)
+        if not self.groups.any():
+            return np.zeros(len(parents))
+        bits = np.left_shift(np.uint64(1), np.arange(parents.shape[2], dtype=np.uint64))
+        homes = np.sort(parents[:, :size] @ bits, axis=1)
+        first = np.diff(homes, axis=1, prepend=~homes[:, :1]) != 0
+        before = np.arange(size) - np.maximum.accumulate(first * np.arange(size), axis=1)
+        links = parents[:, size:].sum((1, 2))
+        return np.diff(self.groups)[before].sum(1) + self.latent_edge * links
+
+    def of_graphs(self, adjacency: Bool[np.ndarray, "batch nodes nodes"]) -> np.ndarray:
+        """The cost of any graphs."""
+        size = len(self.pairs)
+        among = np.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs)
+        if adjacency.shape[1] == size:
+            return among + self.groups[size]
+        onward = self.measured_edge * adjacency[:, :size, size:].sum((1, 2))
+        return among + onward + self.of_parents(adjacency[:, size:].swapaxes(1, 2))

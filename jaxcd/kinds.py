@@ -1,0 +1,100 @@
+"""The kinds of column: what the user declares, what the values suggest, and nominal levels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
+
+KINDS = ("continuous", "ordinal", "discrete", "nominal")
+Kinds: TypeAlias = str | Mapping[Any, str] | None
+#: For each nominal column, the names of the 0/1 columns that stand for it.
+Indicators: TypeAlias = dict[str, tuple[str, ...]]
+
+#: A scale from 0 to 10 is the longest that is taken as cuts of a Gaussian.
+MAX_LEVELS = 11
+MAX_NOMINAL_LEVELS = 100
+
+# Fewer rows than this for each value may just be a small table.
+_ROWS_PER_LEVEL = 4
+_FIRST_ROWS = 200
+
+
+def declared(kinds: Kinds, names: Sequence[str]) -> dict[str, str]:
+    """The option's value, checked, as the kind of each column that it speaks of."""
+    if kinds is not None and not isinstance(kinds, Mapping):
+        check_choice("kinds", kinds, KINDS)
+        return dict.fromkeys(names, kinds)
+    given = {str(name): kind for name, kind in (kinds or {}).items()}
+    check_known(given, names, " It is named in kinds.")
+    for name, kind in given.items():
+        check_choice(f"The kind of {name!r}", kind, KINDS)
+    return given
+
+
+def of_frame(frame: pd.DataFrame, kinds: Kinds) -> dict[str, str]:
+    """The declared kinds, and those that the columns' types declare."""
+    typed = {
+        str(name): "nominal"
+        for name, column in frame.items()
+        if isinstance(column.dtype, pd.CategoricalDtype)
+        and not column.cat.ordered
+        and column.nunique() > 2
+    }
+    return typed | declared(kinds, list(frame.columns))
+
+
+def has_few_levels(column: Float[np.ndarray, " rows"]) -> bool:
+    """Whether a column looks like a rating, a yes or no, or a dose."""
+    for some in (column[:_FIRST_ROWS], column):
+        seen = some[~np.isnan(some)]
+        if (count := len(np.unique(seen))) > MAX_LEVELS:
+            return False
+    return count == 2 or len(seen) >= _ROWS_PER_LEVEL * count
+
+
+def sentence(kinds: Mapping[str, str]) -> str:
+    """Which columns are discrete or nominal."""
+    readings = {"discrete": "Taken as a cause by its own value", "nominal": "Taken as nominal"}
+    named = {kind: [name for name in kinds if kinds[name] == kind] for kind in readings}
+    return " ".join(
+        f"{readings[kind]}: {listing(names)}." for kind, names in named.items() if names
+    )
+
+
+def with_indicators(
+    frame: pd.DataFrame, kinds: Mapping[str, str], *, every_level: bool = False
+) -> tuple[pd.DataFrame, Indicators]:
+    """Replace the nominal columns by 0/1 columns at the end, one for each level but the first."""
+    nominal = [name for name in frame.columns if kinds.get(name) == "nominal"]
+    if not nominal:
+        return frame, {}
+    check_distinct(frame.columns)
+    if len(nominal) == frame.shape[1]:
+        raise DataError("Every column is nominal, so none can be an effect. Add numeric columns.")
+    parts, indicators = [frame.drop(columns=nominal)], {}
+    for name in nominal:
+        labels = frame[name].astype("string").str.strip().replace("", pd.NA)
+        codes, levels = pd.factorize(labels, sort=True)
+        if not 2 <= len(levels) <= MAX_NOMINAL_LEVELS:
+            raise DataError(
+                f"The nominal column {name!r} has {len(levels):,} levels, and may have 2 to "
+                f"{MAX_NOMINAL_LEVELS}. Leave it out, or merge its rare levels."
+            )
+        kept = np.arange(0 if every_level else 1, len(levels))
+        indicators[name] = tuple(f"{name}[{levels[level]}]" for level in kept)
+        values = np.where(codes[:, None] < 0, np.nan, codes[:, None] == kept)
+        parts.append(pd.DataFrame(values, frame.index, indicators[name]))
+    return pd.concat(parts, axis=1), indicators
+
+
+def owners(
+    names: Sequence[str], indicators: Indicators, columns: Sequence[str]
+) -> Int[np.ndarray, " names"]:
+    """For each name, the position among ``columns`` of itself or of what it is an indicator of."""
+    home = {one: name for name, several in indicators.items() for one in several}
+    position = {name: index for index, name in enumerate(columns)}
+    return np.array([position[home.get(name, name)] for name in names])

@@ -1,0 +1,79 @@
+"""The best structures of a search: their scores, a check on them, and the winner's fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcd import fitting
+from jaxcd.criterion import Criterion
+from jaxcd.engine import driver
+from jaxcd.engine.problem import Problem
+from jaxcd.graph import Graph
+from jaxcd.missing import IncompleteRows
+from jaxcd.results import Alternative, FitResult
+from jaxcd.sem import full_information
+from jaxcd.sem.inference import Estimate
+
+# The finalists, the winner included, that are refitted by full information, and how closely.
+_CHECKED = 6
+_PRECISION = 0.01
+
+
+class Finalist(NamedTuple):
+    """A structure, fitted to the criterion's matrix."""
+
+    graph: Graph
+    estimate: Estimate
+    #: Its discrepancy from the Pearson covariance.
+    plain_discrepancy: float
+
+
+def compared(criterion: Criterion, finalists: Sequence[Finalist]) -> list[Alternative]:
+    """Each finalist beside the first."""
+    problem, estimates = criterion.problem, [one.estimate for one in finalists]
+    dimension = np.array([one.dimension for one in estimates])
+    prior = np.array([problem.prior.of_graphs(one.adjacency[None])[0] for one in estimates])
+    scores = (problem.bic([one.discrepancy for one in estimates], dimension) + prior).tolist()
+    bics = criterion.pearson.bic([one.plain_discrepancy for one in finalists], dimension).tolist()
+    checked = _by_full_information(criterion, estimates[:_CHECKED])
+    return [
+        Alternative(
+            one.graph,
+            bics[index],
+            bics[index] - bics[0],
+            scores[index],
+            scores[index] - scores[0],
+            checked[index] - checked[0] if index < len(checked) else None,
+        )
+        for index, one in enumerate(finalists)
+    ]
+
+
+def fitted(criterion: Criterion, winner: Finalist) -> FitResult:
+    """The winner's parameters and tests: robust ones under the default criterion."""
+    graph, estimate, plain_discrepancy = winner
+    if criterion.statistics and criterion.attenuation is not None:
+        estimate = fitting.estimate(Problem(criterion.statistics.covariance), estimate.adjacency)
+    return fitting.describe(
+        criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy
+    )
+
+
+def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) -> list[float]:
+    """The scores that the rows' own likelihood gives, if they are Gaussian but for their gaps."""
+    covariance, prior = criterion.problem.covariance, criterion.problem.prior
+    if covariance.rows is None or not covariance.estimate or len(estimates) < 2:
+        return []
+    rows, scale = IncompleteRows(covariance.rows), 1.0
+    if criterion.statistics and criterion.statistics.kinds:
+        scale = max(full_information.kurtosis(rows, covariance.estimate.normal), 1)
+    # This likelihood knows how often each pair was seen, so all edges cost alike.
+    prior = prior._replace(pairs=np.full(prior.pairs.shape, prior.measured_edge))
+
+    def score(one: Estimate) -> float:
+        deviance = full_information.maximise(rows, *one[:3], _PRECISION).deviance
+        charge = one.dimension * np.log(rows.num_rows) + prior.of_graphs(one.adjacency[None])[0]
+        return float(deviance / scale + charge)
+
+    return list(driver.in_threads(score, estimates))

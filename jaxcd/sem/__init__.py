@@ -1,0 +1,1 @@
+"""Inference for one fitted graph, beyond what a complete Gaussian sample needs."""

@@ -1,0 +1,1 @@
+"""From rows to the correlations that suit their columns, and how much those vary."""

@@ -1,0 +1,121 @@
+"""How much more the partial correlations vary than those of a complete Gaussian sample.
+
+A search weighs each restriction by a likelihood ratio, and those restrictions are close to
+statements about partial correlations. So this is Satorra and Bentler's (1994) scaling factor,
+pair by pair and without a model.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxcd.covariance import standardise
+from jaxcd.missing import IncompleteRows, Normal
+
+#: Gives the rows' influences on a matrix, in blocks. The argument keeps one row in so many.
+Influence: TypeAlias = Callable[[int], Iterator[Float[np.ndarray, "rows columns columns"]]]
+
+_BLOCK_CELLS = 2**20
+# The multiplications to spend on a mean over rows, and the fewest rows that will do.
+_WORK, _FEWEST_ROWS = 1e9, 400
+_MOST_LEVERAGE = 0.5
+_MOST_OVER_PLAIN, _LEAST_UNEXPLAINED = 6.0, 0.2
+
+
+class Inflation(NamedTuple):
+    """Two factors of each partial correlation's variance."""
+
+    tails: Float[np.ndarray, "columns columns"]
+    gaps: Float[np.ndarray, "columns columns"]
+
+
+def of_complete(
+    values: Float[np.ndarray, "rows columns"],
+    spread: Float[np.ndarray, " columns"],
+    correlation: Float[np.ndarray, "columns columns"],
+) -> Inflation:
+    """For Pearson correlations of centred rows.
+
+    A far row draws the matrix towards itself, and so is measured against the other rows' matrix.
+    """
+    precision, fourth = np.linalg.inv(correlation), np.zeros(correlation.shape)
+    second = np.zeros(len(precision))
+    length = max(1, _BLOCK_CELLS // len(precision))
+    for low in range(0, len(values), length):
+        rows = values[low : low + length] / spread
+        pulls = rows @ precision
+        leverage = np.minimum((rows * pulls).sum(1, keepdims=True) / len(values), _MOST_LEVERAGE)
+        squares = (pulls / (1 - leverage)) ** 2
+        fourth += squares.T @ squares
+        second += squares.sum(0)
+    partial = standardise(precision) ** 2
+    variance = len(values) * fourth / np.outer(second, second) - partial
+    return Inflation(variance / (1 + partial), np.ones(fourth.shape))
+
+
+class Scoring(NamedTuple):
+    """A row's influence on the EM covariance is about ``root @ (gradient / share) @ root``.
+
+    That inverts the information as if every row had the mean of the patterns' precisions, and
+    corrects each entry by its own information.
+    """
+
+    root: Float[np.ndarray, "columns columns"]
+    share: Float[np.ndarray, "columns columns"]
+
+
+def of_incomplete(rows: IncompleteRows, normal: Normal) -> tuple[Inflation, Scoring]:
+    """For the EM covariance."""
+    precision, seen = np.linalg.inv(normal.covariance), rows.shared > 0
+    fourth, outer, square, mean = np.zeros((4, *precision.shape))
+    for _, which, precisions, pulls in rows.patterns(normal):
+        shares, diagonals = np.bincount(which) / rows.num_rows, np.einsum("pii->pi", precisions)
+        fourth += (pulls**2).T @ pulls**2 / rows.num_rows
+        outer += diagonals.T * shares @ diagonals
+        square += np.einsum("p,pij,pij->ij", shares, precisions, precisions)
+        mean += np.tensordot(shares, precisions, 1)
+    information = np.where(seen, outer + square, np.inf)
+    gaps, apart = _gaussian(precision) / information, 1 - np.eye(len(precision))
+    # An error in one partial correlation also enters those that it is adjusted for.
+    passed = (standardise(precision) ** 2 * apart) @ (np.maximum(gaps - 1, 0) * apart)
+    factors = Inflation(np.maximum(fourth - square, 0) / information, gaps + passed + passed.T)
+    return factors, Scoring(np.linalg.inv(mean), information / _gaussian(mean))
+
+
+def of_influence(
+    influence: Influence, correlation: Float[np.ndarray, "columns columns"], num_rows: int
+) -> Float[np.ndarray, "columns columns"]:
+    """The whole factor, for any estimate of correlations.
+
+    Noise spreads the small eigenvalues of the estimate, and the smallest would then decide the
+    factor. So they are first drawn together by as much as noise explains.
+    """
+    step = max(1, int(num_rows / max(_WORK / len(correlation) ** 3, _FEWEST_ROWS)))
+    values, vectors = np.linalg.eigh(correlation)
+    if (count := int((values < 1).sum())) > 1:
+        small = values[:count]
+        noise = _variances(influence(step), vectors[:, :count]).sum() / (num_rows * count)
+        real = np.sqrt(max(1 - noise / (small.var() + 1e-300), 0))
+        values[:count] = small.mean() + real * (small - small.mean())
+    precision = vectors / values @ vectors.T
+    partial = _variances(influence(step), precision) / _gaussian(precision)
+    # Near a singular matrix these grow without limit, and would drown even plain correlations.
+    plain = _variances(influence(step), np.eye(len(values)))
+    plain /= np.maximum(1 - correlation**2, _LEAST_UNEXPLAINED) ** 2
+    pairs = np.triu_indices(len(values), 1)
+    return partial * min(1, _MOST_OVER_PLAIN * plain[pairs].mean() / partial[pairs].mean())
+
+
+def _gaussian(precision: np.ndarray) -> np.ndarray:
+    return np.outer(np.diag(precision), np.diag(precision)) + precision**2
+
+
+def _variances(blocks: Iterator[np.ndarray], basis: np.ndarray) -> np.ndarray:
+    """The variance that a row adds to each entry of ``basis.T @ matrix @ basis``."""
+    total, count = np.zeros((basis.shape[1],) * 2), 0
+    for block in blocks:
+        total += ((basis.T @ block @ basis) ** 2).sum(0)
+        count += len(block)
+    return total / count

@@ -1,0 +1,194 @@
+"""The correlations that suit a table's columns, and the evidence that they carry."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxcd import columns, unrestricted
+from jaxcd.covariance import Covariance, of_rows, standardise
+from jaxcd.kinds import MAX_LEVELS, has_few_levels, sentence
+from jaxcd.missing import IncompleteRows
+from jaxcd.statistics import inflation, readings
+from jaxcd.statistics.ordinal import Thresholds
+
+_BLOCK_CELLS = 2**20
+# No eigenvalue may be below this share of the smallest one that Pearson correlations have.
+_EIGENVALUE_FLOOR = 0.1
+# The scale of a pair that was never seen, which no edge can afford.
+_NEVER = 1e6
+_MOST_UNEVEN = 1.5
+# Over n, the variance that the pairs' factors show in a Gaussian sample.
+_GAUSSIAN_SPREAD = 8.0
+
+
+class Statistics:
+    """The matrix and the scale of the default criterion, fixed from the data alone.
+
+    ``kinds`` fixes the kind of each column, and otherwise they are detected.
+    """
+
+    def __init__(self, pearson: Covariance, kinds: Mapping[str, str] | None = None) -> None:
+        pearson = pearson.refreshed()
+        self.pearson = self.covariance = self._of_scores = pearson
+        #: The kind of each of the user's columns. It is empty where nothing is corrected.
+        self.kinds: dict[str, str] = {}
+        self.thresholds: Thresholds | None = None
+        self.repaired = False
+        if pearson.rows is None or pearson.ranked:
+            return
+        values, names = pearson.rows, pearson.names
+        given = dict(pearson.declared if kinds is None else kinds)
+        given |= {one: "discrete" for some in pearson.indicators.values() for one in some}
+        ordinal = np.array(
+            [
+                given[name] == "ordinal" if name in given else has_few_levels(column)
+                for name, column in zip(names, values.T, strict=True)
+            ]
+        )
+        by_value = np.zeros(len(names), bool)
+        if ordinal.any():
+            undecided = np.array([name not in given for name in names]) & ordinal
+            self._read(values, ordinal)
+            if self.thresholds and undecided.any():
+                by_value = readings.acts_by_value(
+                    values, self.thresholds, self._of_scores.correlation, undecided
+                )
+            if by_value.any():
+                self._read(values, ordinal & ~by_value)
+        found = np.select([by_value, ordinal], ["discrete", "ordinal"], "continuous").tolist()
+        every = dict(zip(names, found, strict=True)) | given
+        self.kinds = {name: every[name] for name in pearson.columns}
+
+    def _read(self, values: np.ndarray, ordinal: np.ndarray) -> None:
+        """Take these columns as increasing functions of Gaussians."""
+        pearson, self.thresholds, self.repaired = self.pearson, None, False
+        self.covariance = self._of_scores = pearson
+        if not ordinal.any():
+            return
+        values, coarse = values.copy(), ordinal.copy()
+        for column in np.flatnonzero(ordinal):
+            # With this many levels, a normal score is as good as the Gaussian itself.
+            if len(np.unique(values[~np.isnan(values[:, column]), column])) > MAX_LEVELS:
+                values[:, [column]], coarse[column] = (
+                    columns.normal_scores(values[:, [column]]),
+                    False,
+                )
+        self.thresholds = Thresholds(values, coarse) if coarse.any() else None
+        scores = self._of_scores = of_rows(
+            self.thresholds.scores.copy() if self.thresholds else values, pearson.names
+        )
+        correlation = scores.correlation
+        if self.thresholds:
+            floor = _EIGENVALUE_FLOOR * np.linalg.eigvalsh(correlation)[0]
+            correlation = self.thresholds.correlation(correlation)
+            if scores.shared is not None and scores.unseen_pairs:
+                seen = scores.shared >= unrestricted.LEAST_SHARED
+                fitted = unrestricted.completed(correlation, seen, scores.num_samples)
+                correlation = np.where(seen, correlation, fitted)
+            eigenvalues, vectors = np.linalg.eigh(correlation)
+            if eigenvalues[0] < floor:
+                raised = vectors * np.maximum(eigenvalues, floor) @ vectors.T
+                correlation, self.repaired = standardise(raised), True
+        size = pearson.num_samples
+        spread = np.where(ordinal, 1, pearson.spread) * np.sqrt(size / (size - 1))
+        matrix = Covariance(
+            correlation * np.outer(spread, spread), size, names=pearson.names
+        ).matrix
+        self.covariance = pearson.replaced(matrix=matrix, rows=None, estimate=None)
+
+    @property
+    def is_pearson(self) -> bool:
+        """Whether the matrix is the Pearson covariance."""
+        return self.covariance is self.pearson
+
+    @property
+    def scale(self) -> float:
+        """How many rows are worth one row of a complete Gaussian sample."""
+        return self._inflation[0]
+
+    @property
+    def pair_scale(self) -> Float[np.ndarray, "columns columns"]:
+        """How much gaps and coarse levels make each pair vary, beside the mean over pairs."""
+        return self._inflation[1]
+
+    def line(self, scale: float = 1.0) -> str:
+        """What is used, in a sentence. ``scale`` is that by which a search divided the evidence."""
+        counts = Counter(self.kinds.values())
+        if not counts:
+            return (
+                f"{'Normal scores' if self.pearson.ranked else 'The matrix'}, without correction."
+            )
+        used = "Pearson correlations"
+        if ordinal := counts["ordinal"]:
+            others = " and polyserial" * (ordinal < len(self.kinds))
+            used = (
+                f"Polychoric{others} correlations ({ordinal} ordinal column{'s' * (ordinal > 1)})"
+            )
+        used += ", made positive definite" * self.repaired
+        if round(scale, 2) > 1:
+            used += f", with the evidence divided by {scale:.2f} for their extra variance"
+        return f"{used}. {sentence(self.kinds)}".strip()
+
+    def influence(self, step: int = 1) -> Iterator[Float[np.ndarray, "rows columns columns"]]:
+        """The influence of one row in ``step`` on the standardised matrix, a block at a time."""
+        correlation = self.covariance.correlation
+        for members, block in self._on_scores(step):
+            yield (
+                self.thresholds.influence(members, block, correlation) if self.thresholds else block
+            )
+
+    def _on_scores(self, step: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        scores, size = self._of_scores, len(self.pearson.names)
+        assert scores.rows is not None
+        length, correlation = max(1, _BLOCK_CELLS // size**2), scores.correlation
+        tabulated = self.thresholds and len(self.thresholds.columns) == size
+        if tabulated or not scores.estimate:
+            every = np.arange(0, len(scores.rows), step)
+            for members in np.split(every, range(length, len(every), length)):
+                rows = scores.rows[members] / scores.spread
+                yield members, rows if tabulated else rows[:, :, None] * rows[:, None] - correlation
+            return
+        normal, scoring = scores.estimate.normal, self._of_pearson[1]
+        assert scoring is not None
+        root, share = scoring.root / np.sqrt(np.diag(normal.covariance)), scoring.share
+        for members, which, precisions, pulls in IncompleteRows(scores.rows).patterns(normal):
+            every = np.flatnonzero(members % step == 0)
+            for some in np.split(every, range(length, len(every), length)):
+                slope = pulls[some, :, None] * pulls[some, None] - precisions[which[some]]
+                yield members[some], root.T @ (slope / share) @ root
+
+    @cached_property
+    def _of_pearson(self) -> tuple[inflation.Inflation, inflation.Scoring | None]:
+        scores = self._of_scores
+        assert scores.rows is not None
+        if scores.estimate:
+            return inflation.of_incomplete(IncompleteRows(scores.rows), scores.estimate.normal)
+        return inflation.of_complete(scores.rows, scores.spread, scores.correlation), None
+
+    @cached_property
+    def _inflation(self) -> tuple[float, np.ndarray]:
+        pearson, size = self.pearson, len(self.pearson.names)
+        seen = np.ones((size, size), bool)
+        if pearson.shared is not None:
+            seen = pearson.shared >= unrestricted.LEAST_SHARED
+        ordinary = np.isin(pearson.names, pearson.columns)
+        counted = np.triu(seen & np.outer(ordinary, ordinary), 1)
+        if not (self.kinds and counted.any()):
+            return pearson.num_rows / pearson.num_samples, np.where(seen, 1, _NEVER)
+        tails, own = self._of_pearson[0]
+        whole = tails * own
+        if self.thresholds:
+            whole = inflation.of_influence(
+                self.influence, self.covariance.correlation, int(pearson.num_rows)
+            )
+            # Heavy tails are left to the mean: in one pair they are as likely a strong edge.
+            own = whole / np.maximum(tails, 1)
+        # A search finds the noisiest pairs, so they weigh more, as in Satterthwaite's correction.
+        spread = whole[counted].var() / whole[counted].mean() ** 2
+        uneven = np.clip(1 + spread - _GAUSSIAN_SPREAD / pearson.num_samples, 1, _MOST_UNEVEN)
+        scale = max(float(whole[counted].mean() * uneven), 1.0)
+        own = np.maximum(own, np.median(own[counted])) / (own[counted].mean() * uneven)
+        return scale, np.where(seen, np.maximum(own, 1 / scale), _NEVER)
