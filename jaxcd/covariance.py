@@ -13,16 +13,15 @@ from numpy.typing import ArrayLike
 from jaxcd import columns as column_checks
 from jaxcd import kinds as column_kinds
 from jaxcd import unrestricted
+from jaxcd.definiteness import checked, refuse_dependence, standardise
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
 from jaxcd.kinds import Indicators, Kinds
 from jaxcd.missing import IncompleteRows
 from jaxcd.unrestricted import LEAST_SHARED, Unrestricted
 
-# Below this eigenvalue of the correlation matrix, rounding decides between candidates.
-_LEAST_EIGENVALUE = 1e-9
-_ASYMMETRY = 1e-6
 _MOST_CELLS_RESAMPLED = 5 * 10**6
 _RESAMPLING_TRIALS = 20
+_AMPLE_ROWS = 100_000
 
 
 class Covariance:
@@ -72,7 +71,7 @@ class Covariance:
             raise DataError(f"num_samples is {num_samples}; give the number of observations.")
         _check_enough_rows(num_samples, self.names)
         self.num_samples = num_samples
-        self.matrix = _checked(column_checks.numbers(frame), self.names)
+        self.matrix = checked(column_checks.numbers(frame), self.names)
         self.matrix.flags.writeable = False
         self.columns, self.indicators, self.declared = self.names, {}, {}
 
@@ -102,6 +101,12 @@ class Covariance:
     def num_rows(self) -> float:
         """The observations, complete or not."""
         return self.num_samples if self.rows is None else len(self.rows)
+
+    @property
+    def ample_rows(self) -> Float[np.ndarray, "rows measured"]:
+        """The rows, or of very many, an even share that is enough for their fourth moments."""
+        assert self.rows is not None
+        return self.rows[:: -(-len(self.rows) // _AMPLE_ROWS)]
 
     @property
     def owners(self) -> Int[np.ndarray, " measured"]:
@@ -200,9 +205,8 @@ def as_covariance(
             f"{'ranks' if ranks else 'kinds'} needs rows of observations, not a matrix."
         )
     if declared := column_kinds.declared(kinds, data.columns):
-        if odd := [
-            n for n, kind in declared.items() if (kind == "nominal") != (n in data.indicators)
-        ]:
+        nominal = {name for name, kind in declared.items() if kind == "nominal"}
+        if odd := sorted(nominal ^ (declared.keys() & data.indicators.keys())):
             raise DataError(f"Tell Covariance.from_data whether {listing(odd)} is nominal.")
         data = data.replaced(declared=data.declared | declared)
     return data if names is None else data.select(_in_order(names, data.columns))
@@ -221,14 +225,15 @@ def summarise(
     dropped = int((unusable & ~absent.all(1)).sum())
     if unusable.any():
         values, absent = values[~unusable], absent[~unusable]
-    names = tuple(table.columns)
+    names, gaps = tuple(table.columns), absent.sum()
     _check_enough_rows(len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped))
     result = of_rows(column_checks.normal_scores(values) if ranks else values, names)
     notes = (
         frame.attrs.get("note", ""),
         column_checks.coding_note(table),
         f"{dropped:,} incomplete rows were dropped." * bool(dropped),
-        f"Missing cells: {absent.sum():,}. All {len(values):,} rows are used." * bool(absent.any()),
+        f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {len(values):,} rows "
+        "are used." * bool(gaps),
         result.note,
     )
     return result.replaced(
@@ -260,7 +265,7 @@ def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> 
         )
     estimate = unrestricted.estimate(rows)
     if not estimate.converged:
-        _refuse_dependence(estimate.normal.covariance, values, names)
+        refuse_dependence(estimate.normal.covariance, values, names)
         estimate = unrestricted.estimate(rows, prior_rows=1.0)
         note = "Some columns share so few rows that their covariances were shrunk a little."
     # The matrix has full rank, however few rows some pairs have.
@@ -281,16 +286,6 @@ def _own(covariance: Covariance) -> dict[str, Any]:
     return {name: getattr(covariance, name) for name in names}
 
 
-def _refuse_dependence(matrix: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:
-    """Raise if the columns that make an estimate singular are dependent in enough whole rows."""
-    correlation = standardise(matrix)
-    least, vectors = np.linalg.eigh(correlation)
-    members = _culprits(correlation, vectors[:, 0], max(10 * least[0], _LEAST_EIGENVALUE))
-    whole = values[:, members][~np.isnan(values[:, members]).any(1)]
-    if len(whole) > 2 * len(members) and (whole.std(0) > 0).all():
-        _checked(np.atleast_2d(np.cov(whole.T)), [names[index] for index in members])
-
-
 def _in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:
     check_known(names, columns)
     return [column for column in dict.fromkeys(columns) if column in names]
@@ -302,59 +297,3 @@ def _check_enough_rows(num_rows: float, names: Sequence[str], remark: str = "") 
             f"Too few rows: {num_rows:g}{remark} for the {len(names)} columns {listing(names)}. "
             f"At least {len(names) + 1} are needed; add rows or choose fewer columns."
         )
-
-
-def standardise(matrix: np.ndarray) -> np.ndarray:
-    """The correlations of a covariance matrix."""
-    spread = np.sqrt(np.diag(matrix))
-    return matrix / np.outer(spread, spread)
-
-
-def _checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """The matrix made exactly symmetric, if it can be a covariance matrix."""
-    if not np.isfinite(matrix).all():
-        row, column = np.argwhere(~np.isfinite(matrix))[0]
-        raise DataError(f"The matrix has no value for {names[row]!r} with {names[column]!r}.")
-    if (np.diag(matrix) < 0).any():
-        name = names[int(np.diag(matrix).argmin())]
-        raise DataError(f"The matrix is not positive definite: {name!r} has a negative variance.")
-    column_checks.refuse_constant(np.diag(matrix) == 0, names)
-
-    correlation = standardise(matrix)
-    asymmetry = np.abs(correlation - correlation.T)
-    if asymmetry.max() > _ASYMMETRY:
-        row, column = np.unravel_index(asymmetry.argmax(), matrix.shape)
-        raise DataError(
-            f"The matrix is not symmetric: {names[row]!r} with {names[column]!r} is "
-            f"{matrix[row, column]:g} one way and {matrix[column, row]:g} the other."
-        )
-    values, vectors = np.linalg.eigh(correlation)
-    if values[0] < _LEAST_EIGENVALUE:
-        limit = _LEAST_EIGENVALUE if values[0] > -_LEAST_EIGENVALUE else -_LEAST_EIGENVALUE
-        culprits = listing(names[i] for i in _culprits(correlation, vectors[:, 0], limit))
-        raise DataError(
-            f"The columns {culprits} are linearly dependent, as a copy or a total score is, so "
-            "the matrix is not positive definite. Leave one of them out."
-            if limit > 0
-            else f"The matrix is not positive definite: no data can give the correlations among "
-            f"{culprits}. Look for a typing error, or leave one of them out."
-        )
-    return (matrix + matrix.T) / 2
-
-
-def _culprits(correlation: np.ndarray, direction: np.ndarray, limit: float) -> list[int]:
-    """A small set of variables whose own block has an eigenvalue below ``limit``."""
-
-    def fails(members: np.ndarray) -> bool:
-        return np.linalg.eigvalsh(correlation[np.ix_(members, members)])[0] < limit
-
-    order = np.argsort(-np.abs(direction))
-    size = 2
-    while size < len(order) and not fails(order[:size]):
-        size *= 2
-    members = order[:size]
-    if len(members) <= 128:
-        for member in members[::-1]:
-            if fails(rest := members[members != member]):
-                members = rest
-    return sorted(members)

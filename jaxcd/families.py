@@ -14,6 +14,7 @@ from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
 from jaxcd.bitsets import Parents, from_matrix, is_acyclic, members
+from jaxcd.definiteness import standardise
 from jaxcd_kernels.rules import EdgeRules
 
 _TIE = 1e-7
@@ -118,10 +119,7 @@ class Families:
 
 def shrunk(covariance: Float[np.ndarray, "nodes nodes"]) -> Float[np.ndarray, "nodes nodes"]:
     """The correlations of an estimated covariance, moved a little off any singularity."""
-    spread = np.sqrt(np.diag(covariance))
-    return (1 - _SHRINKAGE) * covariance / np.outer(spread, spread) + _SHRINKAGE * np.eye(
-        len(spread)
-    )
+    return (1 - _SHRINKAGE) * standardise(covariance) + _SHRINKAGE * np.eye(len(covariance))
 
 
 def search(

@@ -113,8 +113,8 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_work(run, tmp_pat
 
 
 def test_real_files(run, shared):
-    text = run("search", shared / "data" / "holzinger_swineford_1939.csv", status=2)
-    assert "'school'" in text and "--columns" in text
+    text = run("search", shared / "data" / "sachs_interventional.csv", status=2)
+    assert "'target'" in text and "--columns" in text
     burt = shared / "data" / "harman_burt_cor_n172.csv"
     assert "not positive definite" in run("search", burt, "--num-samples", 172, status=2)
 

@@ -107,8 +107,9 @@ def test_two_forms_with_common_items_give_the_truth_and_no_proof(kind):
     assert "never seen together" in " ".join(str(result).split())
 
 
-def test_two_item_factors_are_named_first():
-    truth, data = simulate.survey([2, 2, 4], 600)
+@pytest.mark.parametrize("sizes", [[2, 2, 4], [2, 2, 3, 3], [2] * 4])
+def test_two_item_factors_are_named_first(sizes):
+    truth, data = simulate.survey(sizes, 600)
     result = jaxcd.search(data)
     assert groups(result.with_pairs.graph) == groups(truth)
     assert "two items" in str(result).splitlines()[1] and result.with_pairs.delta_score < -10

@@ -46,7 +46,9 @@ def test_the_effects_of_a_site_are_not_joined_and_are_its_group_means(tmp_path):
     means = data.groupby("site")["p"].mean()
     found = result.fit.parameters.query("kind == 'regression' and effect == 'p'")
     np.testing.assert_allclose(found["estimate"], means.iloc[1:] - means.iloc[0])
-    assert "site -> p" in str(result) and result.stability.edges.query("in_answer")["share"].min() == 1
+    assert (
+        "site -> p" in str(result) and result.stability.edges.query("in_answer")["share"].min() == 1
+    )
     renamed = data.assign(
         site=pd.Categorical(data.site.map(dict(zip("abcd", "zyxw", strict=True))))
     )

@@ -12,7 +12,7 @@ from jaxcd import families
 from jaxcd.bayes import draws
 from jaxcd.bayes.target import Target
 from jaxcd.bitsets import as_matrix
-from jaxcd.covariance import standardise
+from jaxcd.definiteness import standardise
 from jaxcd.engine import driver, hosts
 from jaxcd_kernels.bayes import ranks, sampler
 from jaxcd_kernels.rules import EdgeRules

@@ -64,7 +64,7 @@ def _search_text(result: SearchResult) -> str:
 
 def _figures(result: SearchResult) -> str:
     bic = f"BIC {result.bic:.3f}"
-    return f"Score {result.score:.3f} ({bic})" if result.criterion == "auto" else bic
+    return f"Score {result.score:.3f} with {bic}" if result.criterion == "auto" else bic
 
 
 def _pairs(result: SearchResult) -> str:

@@ -99,8 +99,7 @@ def search(
         most = models.most_latents(problem, model, max_latents, min_children)
         rules = Rules(most, min_children, top, criterion, as_knowledge(knowledge))
         if (model, criterion, min_children) == ("one_factor", "auto", 3):
-            extra = models.pair_latents(problem.num_measured, most, max_latents)
-            rules = rules._replace(pair_latents=extra)
+            rules = rules._replace(pair_latents=models.most_latents(problem, model, max_latents, 2))
         plan = models.Plan(model, method, seed, seconds < math.inf, (optimiser, restarts, steps))
         hosts.check_same(
             problem.fingerprint(),

@@ -47,7 +47,6 @@ _SMALL_CLASS = 5000
 _OBSERVED_AUTO = 24
 _HIERARCHY_AUTO = 11
 _FEWEST_FOR_HIERARCHY = 4
-_ROOMY = 8
 
 
 class Plan(NamedTuple):
@@ -77,15 +76,6 @@ def most_latents(problem: Problem, model: str, limit: int | None, min_children: 
     if flat:
         return min(size // min_children, limit or MAX_LATENTS, MAX_LATENTS)
     return min(limit or size // 2, size, MAX_LATENTS - 1)
-
-
-def pair_latents(size: int, most: int, limit: int | None) -> int:
-    """The most latents in the check of two-item factors.
-
-    The check shares the search's compiled program, so each further latent slows every fit. One more
-    is enough to show a gain, and a wide program has room already.
-    """
-    return min(most + (most < _ROOMY), size // 2, limit or size) * (size >= 4)
 
 
 def run(criterion: Criterion, monitor: Monitor, rules: Rules, plan: Plan) -> SearchResult:

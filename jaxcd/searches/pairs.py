@@ -4,10 +4,11 @@ import numpy as np
 
 from jaxcd.criterion import Criterion
 from jaxcd.results import Alternative
-from jaxcd.searches import finalists, greedy
-from jaxcd.searches.climber import Climber
+from jaxcd.searches import clusterings, finalists, tabu
+from jaxcd.searches.climber import FROM_SCRATCH, Climber
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.ranking import Ranking
+from jaxcd.searches.structures import saturated
 
 # Kass and Raftery (1995) call a difference of 10 very strong.
 _CLEARLY = 10.0
@@ -18,14 +19,34 @@ _WORK = 1.0
 def better(
     criterion: Criterion, searched: Ranking, winner: Finalist, seed: int
 ) -> Alternative | None:
-    """Search briefly from the winner, with pairs allowed, if it leaves enough misfit to explain."""
-    monitor = searched.monitor
-    if monitor.is_late() or not searched.misfits():
+    """Search briefly with pairs allowed, if the winner leaves enough misfit to explain."""
+    if searched.monitor.is_late() or not searched.misfits():
         return None
     ranking = searched.with_pairs()
+    climber = Climber(ranking, seed)
     with ranking.monitor.phase(_WORK):
-        greedy.run(ranking, Climber(ranking, seed), winner.graph)
-    gain = monitor.best - ranking.monitor.best
+        # More latents may need another compilation, so closed forms go first.
+        start = _promising(ranking, searched.leader.structures.labels[0], climber.generator)
+        if start is None:
+            return None
+        climber.climb(ranking.enter(saturated(start[None]), FROM_SCRATCH))
+    gain = searched.monitor.best - ranking.monitor.best
     if gain < _CLEARLY or 2 not in np.bincount(ranking.leader.structures.labels[0]):
         return None
     return finalists.compared(criterion, [winner, *ranking.finish(criterion.pearson)])[1]
+
+
+def _promising(
+    ranking: Ranking, labels: np.ndarray, generator: np.random.Generator
+) -> np.ndarray | None:
+    """The partition with a pair that has the best rough score, if that beats the given one's."""
+    sample, most = ranking.problem.correlation, ranking.max_latents
+    starts = clusterings.starts(sample, 2, most, ranking.grouping)
+    found = {start.tobytes(): tabu.rough_score(ranking, start) for start in starts}
+    wider = tabu.shaken(labels, min(int(labels.max()) + 2, most), 2, generator, 0)
+    for start in (labels, wider):
+        found |= tabu.walk(ranking, start, len(labels), generator)
+    ranked = (np.frombuffer(key, np.int8) for key in sorted(found, key=found.__getitem__))
+    best = next((one for one in ranked if 2 in np.bincount(one)), None)
+    limit = tabu.rough_score(ranking, labels) - _CLEARLY / 2
+    return best if best is not None and found[best.tobytes()] < limit else None

@@ -97,7 +97,7 @@ class Ranking(Contest):
 
     def layout(self, num_latents: int) -> Layout:
         """One layout serves up to a generous guess at the latents, since each must compile."""
-        measured, most = self.problem.num_measured, max(self.max_latents, self.rules.pair_latents)
+        measured, most = self.problem.num_measured, self.max_latents
         usual = min(most, max(8, math.ceil(measured / 4.2)))
         return search_layout(measured, max(num_latents, usual), most)
 

@@ -11,6 +11,7 @@ from jaxcd.searches.structures import saturated
 # partitions that are then fitted, and those that get latent DAGs.
 _WALKS = (-1, 0, 0, 0, 0, 0, 1, 1, 1, 2)
 _STEPS = 100
+_MOST_SHAKEN = 30
 _FITTED, _LINKED = 64, 5
 _IDLE_ROUNDS = 2
 # At the end, so many partitions within so many edges of the best get a patient search of DAGs.
@@ -55,7 +56,7 @@ def _walks(ranking: Ranking, generator: np.random.Generator) -> dict[bytes, floa
     found: dict[bytes, float] = {}
     for count in counts:
         ranking.monitor.charge(_STEPS * tabu.cost(len(labels), count))
-        start = tabu.shaken(labels, count, ranking.min_children, generator)
+        start = tabu.shaken(labels, count, ranking.min_children, generator, _MOST_SHAKEN)
         seen = tabu.walk(ranking, start, _STEPS, generator)
         found |= {key: min(value, found.get(key, value)) for key, value in seen.items()}
     return found

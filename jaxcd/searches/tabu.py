@@ -22,7 +22,6 @@ _TENURE = (0.2, 0.6)
 # A cluster may fall one short of its least size, for a fine that changes by this factor each step.
 _FINE_FACTOR = 1.4
 _MOST_MOVES = 400
-_MOST_SHAKEN = 30
 _RECORDED = 6
 
 
@@ -84,6 +83,19 @@ def scores(
     return parts.cost[chosen].sum(1) + misfit + edges
 
 
+def rough_score(ranking: Ranking, labels: Int[np.ndarray, " measured"]) -> float:
+    """``scores`` for one partition."""
+    parts = _settled(ranking, labels)
+    return float(scores(ranking, parts, np.arange(len(parts.cost))[None])[0])
+
+
+def _settled(ranking: Ranking, labels: np.ndarray) -> Composites:
+    """A partition's clusters, from the correlations of each one's most central variable."""
+    sample, members = ranking.problem.correlation, labels == np.arange(labels.max() + 1)[:, None]
+    first = composites(ranking, members, 0.7 * sample[(members @ sample**2 * members).argmax(1)])
+    return composites(ranking, members, first.loadings)
+
+
 def walk(
     ranking: Ranking,
     labels: Int[np.ndarray, " measured"],
@@ -95,9 +107,7 @@ def walk(
     clusters, least = np.arange(count), ranking.min_children
     until, fine = np.zeros((size, count)), ranking.edge_price
     seen: dict[bytes, float] = {}
-    sample, best = ranking.problem.correlation, np.inf
-    inside = labels == clusters[:, None]
-    loadings = 0.7 * sample[(inside @ sample**2 * inside).argmax(1)]
+    loadings, best = _settled(ranking, labels).loadings, np.inf
     for step in range(steps):
         members = labels == clusters[:, None]
         sizes = members.sum(1)
@@ -134,14 +144,14 @@ def cost(size: int, count: int) -> float:
 
 
 def shaken(
-    labels: np.ndarray, count: int, least: int, generator: np.random.Generator
+    labels: np.ndarray, count: int, least: int, generator: np.random.Generator, most: int
 ) -> np.ndarray:
-    """A start with so many clusters, in which a random share of the variables trade places."""
+    """A start with so many clusters, in which up to ``most`` variables trade places."""
     labels = generator.permutation(labels.max() + 1)[labels]
     labels = np.where(labels < count, labels, generator.integers(count, size=len(labels)))
     while (sizes := np.bincount(labels, minlength=count)).min() < least:
         labels[generator.choice(np.flatnonzero(sizes[labels] > least))] = sizes.argmin()
-    some = generator.permutation(len(labels))[: generator.integers(_MOST_SHAKEN)]
+    some = generator.permutation(len(labels))[: generator.integers(most + 1)]
     labels[some] = labels[generator.permutation(some)]
     return labels.astype(np.int8)
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxcd.covariance import Covariance, standardise
+from jaxcd.covariance import Covariance
+from jaxcd.definiteness import standardise
 from jaxcd.estimates import Information, PathModel
 from jaxcd.indices import ChiSquare, fit_indices
 from jaxcd.missing import IncompleteRows, Normal

@@ -37,6 +37,7 @@ def variability(
     squares, trace, variance, count = np.zeros((len(left),) * 2), 0.0, np.zeros(sample.shape), 0
     if statistics.is_pearson:
         # A row's influence is its outer product less the mean of those, which need not be formed.
+        rows = statistics.pearson.ample_rows
         length, mean = max(1, _BLOCK_CELLS // len(left)), (left @ white * right).sum(1)
         for low in range(0, count := len(rows), length):
             some = rows[low : low + length] / statistics.pearson.spread

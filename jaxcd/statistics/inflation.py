@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from jaxcd.covariance import standardise
+from jaxcd.definiteness import standardise
 from jaxcd.missing import IncompleteRows, Normal
 
 #: Gives the rows' influences on a matrix, in blocks. The argument keeps one row in so many.

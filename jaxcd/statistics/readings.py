@@ -10,7 +10,7 @@ from itertools import combinations, product
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.covariance import standardise
+from jaxcd.definiteness import standardise
 from jaxcd.missing import pair_counts
 from jaxcd.statistics.ordinal import Thresholds
 

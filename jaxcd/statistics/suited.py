@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxcd import columns, unrestricted
-from jaxcd.covariance import Covariance, of_rows, standardise
+from jaxcd.covariance import Covariance, of_rows
+from jaxcd.definiteness import standardise
 from jaxcd.kinds import MAX_LEVELS, has_few_levels, sentence
 from jaxcd.missing import IncompleteRows
 from jaxcd.statistics import inflation, readings
@@ -166,7 +167,7 @@ class Statistics:
         assert scores.rows is not None
         if scores.estimate:
             return inflation.of_incomplete(IncompleteRows(scores.rows), scores.estimate.normal)
-        return inflation.of_complete(scores.rows, scores.spread, scores.correlation), None
+        return inflation.of_complete(scores.ample_rows, scores.spread, scores.correlation), None
 
     @cached_property
     def _inflation(self) -> tuple[float, np.ndarray]:

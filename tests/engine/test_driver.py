@@ -57,7 +57,8 @@ def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr("jaxcd.searches.observed.Search.greedy", lambda *_: None)
         found = jaxcd.search(holzinger.iloc[:, :5], model="observed", method="exact")
-    assert found.bic == pytest.approx(jaxcd.score(found.fit.covariance, classes(5)).bic.min())
+    every = jaxcd.score(found.fit.covariance, classes(5), criterion="auto")
+    assert found.score == pytest.approx(every.score.min())
 
 
 def test_a_budget_buys_as_many_fits_in_large_batches(holzinger, monkeypatch):

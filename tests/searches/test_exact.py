@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import jaxcd
 from benchmarks import agreement
 from jaxcd import DataError, metrics, simulate
-from jaxcd.engine import driver, prior
 from jaxcd.criterion import Criterion
+from jaxcd.engine import driver, prior
 from jaxcd.equivalence import class_keys
 from jaxcd.searches import exhaustive, latent_dags, partitions
 from jaxcd.searches.contest import Rules

@@ -11,7 +11,7 @@ def test_holzinger(holzinger):
     directed, undirected = result.graph.cpdag()
     assert directed == tuple((f"L{i // 3 + 1}", f"x{i + 1}") for i in range(9))
     assert undirected == (("L1", "L2"), ("L1", "L3"))
-    assert result.bic == pytest.approx(7590.637, abs=1e-3) == result.lower_bound
+    assert result.bic == pytest.approx(7590.637, abs=1e-3) and result.score == result.lower_bound
     assert result.exact and result.num_candidates == 3501
 
     others = result.alternatives

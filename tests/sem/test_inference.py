@@ -63,7 +63,13 @@ def test_the_errors_of_a_chain_come_from_the_numerical_hessian(holzinger):
             for own in np.unique(seen, axis=0)
         )
 
-    best = minimize(loss, [0.8, 0.6, 1.3, 0.8, 0.6, 3, 4.3, 2.2], method="L-BFGS-B", bounds=[(0.1, 9)] * 8, tol=1e-15).x
+    best = minimize(
+        loss,
+        [0.8, 0.6, 1.3, 0.8, 0.6, 3, 4.3, 2.2],
+        method="L-BFGS-B",
+        bounds=[(0.1, 9)] * 8,
+        tol=1e-15,
+    ).x
     steps = 1e-3 * np.eye(8)
     hessian = [
         [

@@ -21,7 +21,7 @@ def skeleton(graph):
 
 
 @pytest.mark.parametrize("confounded", [False, True])
-@pytest.mark.parametrize("shift", [1, 2.5])
+@pytest.mark.parametrize("shift", [1, 2])
 @pytest.mark.parametrize("cause", [(0, 1), (0, 1, 2), (0, 0.5, 3), "cut"], ids=str)
 def test_search_leaves_two_effects_apart(cause, shift, confounded):
     truth = {"cp", "cq", *(("ap", "aq") * confounded)}
