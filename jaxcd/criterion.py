@@ -1,73 +1,93 @@
 """What a search minimises: SALAD's BIC, or the default with its prior and suited statistics."""
 
+import math
 from copy import copy
+from itertools import compress
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from jaxcd.covariance import Covariance
 from jaxcd.engine.prior import StructurePrior
 from jaxcd.engine.problem import Problem
-from jaxcd.statistics.suited import Statistics
+from jaxcd.errors import listing
+from jaxcd.statistics.suited import NEVER, Statistics
+from jaxcd.unrestricted import LEAST_SHARED
 
-# A column is sparse if it has under this share of the values that the median column has.
-_SPARSE = 0.5
+# A column is weak if its values, or the variance that its levels keep, are under these shares of
+# the median column's: as an item of a latent, and in any graph.
+_WEAK_ITEM, _WEAK = (0.5, 0.2), (0.1, 0.2)
 
 
 class Criterion:
-    """A function of the graph, fixed from the data. ``problem`` defines it."""
+    """A function of the graph, fixed from the data. ``problem`` defines it.
+
+    One number scales the evidence, so a sparse or coarse column would lower it for all the others.
+    Such a *weak* column has its correlations shrunk, as added noise would, until they are as
+    precise as the rest, and the other columns set the scale. Noise in an item changes no structure.
+    In a cause it does, so there only a column that could explain nothing away is weak.
+    """
 
     def __init__(self, covariance: Covariance, name: str) -> None:
         #: The problem whose score is the plain BIC.
         self.pearson = self.problem = Problem(covariance)
         self.statistics = Statistics(covariance) if name == "auto" else None
-        #: The factor by which each column's correlations are shrunk, if any are.
-        self.attenuation: Float[np.ndarray, " measured"] | None = None
-        if statistics := self.statistics:
-            self.problem = self.pearson.on(statistics.covariance)
-            self.problem.num_samples = statistics.pearson.num_rows / statistics.scale
-            nominal = ~np.isin(covariance.names, covariance.columns)
-            self.problem.prior = StructurePrior.default(
-                covariance.owners, nominal, statistics.pair_scale, self.problem.log_samples
-            )
+        self.weak = np.zeros(len(covariance.names), bool)
+        self._factors = np.ones(len(covariance.names))
+        if self.statistics:
+            self._define(self.statistics, (self.statistics.reliability.T < _WEAK).any(1))
+
+    def _define(self, statistics: Statistics, weak: np.ndarray) -> None:
+        table, strong = statistics.pearson, statistics
+        pair_scale, rest = np.ones((len(weak),) * 2), np.flatnonzero(~weak)
+        self.weak, self._factors = weak, np.sqrt(statistics.reliability.prod(0)).clip(max=1) ** weak
+        if weak.any():
+            kept = [table.columns[index] for index in np.unique(table.owners[rest])]
+            strong = Statistics(table.select(kept), statistics.kinds)
+        pair_scale[np.ix_(rest, rest)] = strong.pair_scale
+        if table.shared is not None:
+            pair_scale[table.shared < LEAST_SHARED] = NEVER
+        problem = self.problem = self.pearson.on(self._matrix(statistics))
+        problem.num_samples = strong.pearson.num_rows / strong.scale
+        problem.log_samples = math.log(strong.pearson.num_samples)
+        nominal = ~np.isin(table.names, table.columns)
+        problem.prior = StructurePrior.default(
+            table.owners, nominal, pair_scale, problem.log_samples
+        )
+
+    def _matrix(self, statistics: Statistics) -> Covariance:
+        return statistics.attenuated(self._factors) if self.weak.any() else statistics.covariance
 
     @property
     def line(self) -> str:
         """What the default criterion uses, in words."""
         if not self.statistics:
             return ""
-        return self.statistics.line(self.statistics.pearson.num_rows / self.problem.num_samples)
+        table = self.statistics.pearson
+        weak = listing(compress(table.names, self.weak))
+        used = self.statistics.line(table.num_rows / self.problem.num_samples)
+        return used + f" Given less weight as sparse or coarse: {weak}." * bool(weak)
 
     def for_items(self) -> "Criterion":
-        """The criterion for graphs in which the sparse columns are items of latents.
-
-        Noise added to an item changes no structure. So a sparse item gets as much as makes its
-        correlations as precise as the others', and then need not lower the weight of the rest.
-        """
-        statistics = self.statistics
-        if not statistics or (shared := statistics.pearson.shared) is None:
+        """The criterion for graphs in which the weak columns are items of latents."""
+        if not (statistics := self.statistics):
             return self
-        share, table = np.diag(shared) / np.median(np.diag(shared)), statistics.pearson
-        if (share >= _SPARSE).all() or table.indicators:
+        weak = (statistics.reliability.T < _WEAK_ITEM).any(1)
+        # A few ordinal columns would otherwise set the scale for many continuous ones.
+        if statistics.thresholds and 2 * len(statistics.thresholds.columns) < len(weak):
+            weak[statistics.thresholds.columns] = True
+        if (weak == self.weak).all() or weak.all():
             return self
-        rest = table.select([table.names[index] for index in np.flatnonzero(share >= _SPARSE)])
-        others = Statistics(rest, statistics.kinds)
         result = copy(self)
-        result.attenuation = np.where(share < _SPARSE, np.sqrt(share), 1)
-        result.problem = result._on(statistics.covariance)
-        result.problem.num_samples = others.pearson.num_rows / others.scale
-        result.problem.log_samples = np.log(others.pearson.num_samples)
+        result._define(statistics, weak)
         return result
 
     def applies(
         self, adjacency: Bool[np.ndarray, "batch nodes nodes"]
     ) -> Bool[np.ndarray, " batch"]:
         """Whether each graph is one for ``for_items``."""
-        assert self.attenuation is not None
-        sparse, size = np.flatnonzero(self.attenuation < 1), len(self.attenuation)
-        return np.all(adjacency[:, size:, sparse].any(1), axis=1) & ~adjacency[:, sparse].any(
-            (1, 2)
-        )
+        weak, size = np.flatnonzero(self.weak), len(self.weak)
+        return np.all(adjacency[:, size:, weak].any(1), axis=1) & ~adjacency[:, weak].any((1, 2))
 
     def resampled(self, generator: np.random.Generator) -> Problem:
         """The criterion on a bootstrap sample. The kinds, the scale and the prior stay."""
@@ -77,12 +97,5 @@ class Criterion:
             return problem.on(problem.covariance.replaced(num_samples=size).resampled(generator))
         drawn = covariance.resampled(generator)
         if self.statistics:
-            drawn = Statistics(drawn, self.statistics.kinds).covariance
-        return self._on(drawn)
-
-    def _on(self, covariance: Covariance) -> Problem:
-        if self.attenuation is not None:
-            factors = np.outer(self.attenuation, self.attenuation)
-            np.fill_diagonal(factors, 1)
-            covariance = covariance.replaced(matrix=covariance.matrix * factors)
-        return self.problem.on(covariance)
+            drawn = self._matrix(Statistics(drawn, self.statistics.kinds))
+        return problem.on(drawn)

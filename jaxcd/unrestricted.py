@@ -12,7 +12,7 @@ LEAST_SHARED = 3
 
 _TOLERANCE = 1e-8
 _MAX_CYCLES = 250
-_SINGULAR = 1e10
+_SINGULAR = 1e-10
 # In units of -2 log L. Some directions of a steadied likelihood are too flat to settle.
 _NO_GAIN = 1e-5
 _COMPLETION_ROUNDS = 200
@@ -49,9 +49,10 @@ def estimate(rows: IncompleteRows, prior_rows: float = 0.0) -> Unrestricted:
     size, weight = rows.num_columns, prior_rows / (rows.num_rows + prior_rows)
 
     def update(point: np.ndarray) -> tuple[float, np.ndarray]:
-        """A point is the covariance, with the mean as a last row."""
+        """A point is the covariance, with the mean as a last row. A singular one stays."""
+        if (values := np.linalg.eigvalsh(point[:-1]))[0] < _SINGULAR:
+            return np.inf, point
         deviance, (mean, covariance) = rows.expected(Normal(point[-1], point[:-1]))
-        values = np.linalg.eigvalsh(point[:-1])
         deviance += prior_rows * (np.log(values) + 1 / values).sum()
         return deviance, np.vstack([(1 - weight) * covariance + weight * np.eye(size), mean])
 
@@ -62,25 +63,25 @@ def estimate(rows: IncompleteRows, prior_rows: float = 0.0) -> Unrestricted:
     longest, previous, converged = 4.0, np.inf, False
     for _ in range(_MAX_CYCLES):
         deviance, once = update(point)
+        if deviance == np.inf:
+            break
         precision = np.linalg.inv(point[:-1])
         # Measured against the precision, a slide towards a singular matrix is no convergence.
         change = np.abs(precision @ (once - point)[:-1]).max()
         converged = change < _TOLERANCE * max(1, 1e-5 * precision.max())
         converged |= (prior_rows > 0 or not seen.all()) and abs(previous - deviance) < _NO_GAIN
-        if converged or precision.max() > _SINGULAR:
+        if converged:
             point = once
             break
         previous, twice = deviance, update(once)[1]
         first, bend = once - point, twice - 2 * once + point
         length = np.clip(np.linalg.norm(first) / (np.linalg.norm(bend) + 1e-300), 1, longest)
         leap, point = point + 2 * length * first + length**2 * bend, twice
-        proper = np.linalg.eigvalsh(leap[:-1])[0] > 1 / _SINGULAR
-        if proper and (landed := update(leap))[0] <= deviance:
+        if (landed := update(leap))[0] <= deviance:
             point, longest = landed[1], longest * (4 if length == longest else 1)
         else:
             longest = max(4, length / 4)
     normal = Normal(point[-1], (point[:-1] + point[:-1].T) / 2)
-    converged &= precision.max() <= _SINGULAR
     return Unrestricted(normal, rows.expected(normal)[0] if converged else -np.inf, converged)
 
 

@@ -125,3 +125,18 @@ def test_the_bootstrap_uses_the_criterion():
         for name in ("auto", "bic")
     ]
     assert shares[0] > shares[1] + 0.05
+
+
+@pytest.mark.parametrize("change", ["rare", "cut", "sparse"])
+def test_one_poor_column_leaves_the_others_their_structure(change, holzinger):
+    column = {"rare": holzinger.index < 3, "cut": holzinger.x1 > 5, "sparse": holzinger.x1[:9] ** 2}
+    data = holzinger.assign(extra=column[change])
+    alone, beside = (jaxcd.search(one, model="observed").graph for one in (holzinger, data))
+    assert len(set(map(frozenset, alone.edges)) - set(map(frozenset, beside.edges))) <= 1
+    found = {group - {"extra"} for group in groups(jaxcd.search(data).graph)}
+    assert found == groups(jaxcd.search(holzinger).graph)
+
+
+def test_half_of_a_small_table_may_be_missing(holzinger, generator):
+    result = jaxcd.search(holzinger[:60].mask(generator.random((60, 9)) < 0.5))
+    assert "shrunk" in result.fit.covariance.note and np.isfinite(result.score)

@@ -53,7 +53,7 @@ def compared(criterion: Criterion, finalists: Sequence[Finalist]) -> list[Altern
 def fitted(criterion: Criterion, winner: Finalist) -> FitResult:
     """The winner's parameters and tests: robust ones under the default criterion."""
     graph, estimate, plain_discrepancy = winner
-    if criterion.statistics and criterion.attenuation is not None:
+    if criterion.statistics and criterion.weak.any():
         estimate = fitting.estimate(Problem(criterion.statistics.covariance), estimate.adjacency)
     return fitting.describe(
         criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy

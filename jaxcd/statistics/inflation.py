@@ -21,6 +21,8 @@ _BLOCK_CELLS = 2**20
 # The multiplications to spend on a mean over rows, and the fewest rows that will do.
 _WORK, _FEWEST_ROWS = 1e9, 400
 _MOST_LEVERAGE = 0.5
+# Over n, by how much a Gaussian sample then seems too variable, in simulations of 8 to 50 columns.
+_BIAS = 8.0
 _MOST_OVER_PLAIN, _LEAST_UNEXPLAINED = 6.0, 0.2
 
 
@@ -52,7 +54,7 @@ def of_complete(
         second += squares.sum(0)
     partial = standardise(precision) ** 2
     variance = len(values) * fourth / np.outer(second, second) - partial
-    return Inflation(variance / (1 + partial), np.ones(fourth.shape))
+    return Inflation(variance / (1 + partial) / (1 + _BIAS / len(values)), np.ones(fourth.shape))
 
 
 class Scoring(NamedTuple):

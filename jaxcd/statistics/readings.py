@@ -37,8 +37,9 @@ def acts_by_value(
     for cause in np.flatnonzero(undecided).tolist():
         count, cross = shared[cause, cause], of_scores[cause, continuous]
         unexplained = (1 - cross @ predictor @ cross) * count / max(count - len(continuous), 1)
-        # No Gaussian is better predicted than perfectly.
-        if 1 - unexplained > fidelity[cause] ** 2:
+        # No Gaussian is better predicted than perfectly, and one that is a column needs no twin.
+        source = values[:, continuous[np.argsort(-np.abs(cross))[:1]]]
+        if 1 - unexplained > fidelity[cause] ** 2 or _is_cut_from(values[:, cause], source):
             result[cause] = True
             continue
         strength = shared[cause] * of_scores[cause] ** 2 * (np.arange(len(hidden)) != cause)
@@ -60,6 +61,14 @@ def acts_by_value(
             lead += _EDGE * (as_cut - as_value)
         result[cause] = lead > _LEAD
     return result
+
+
+def _is_cut_from(levels: np.ndarray, source: Float[np.ndarray, "rows one_or_none"]) -> bool:
+    """Whether the levels only rise, or only fall, with another column."""
+    both = np.column_stack([levels, source])
+    both = both[~np.isnan(both).any(1)]
+    steps = np.diff(both[np.argsort(both[:, -1], kind="stable"), 0])
+    return bool(source.size and steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
 
 
 def _own_row(

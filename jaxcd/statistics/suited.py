@@ -18,8 +18,8 @@ from jaxcd.statistics.ordinal import Thresholds
 _BLOCK_CELLS = 2**20
 # No eigenvalue may be below this share of the smallest one that Pearson correlations have.
 _EIGENVALUE_FLOOR = 0.1
-# The scale of a pair that was never seen, which no edge can afford.
-_NEVER = 1e6
+#: The scale of a pair that was never seen, which no edge can afford.
+NEVER = 1e6
 _MOST_UNEVEN = 1.5
 # Over n, the variance that the pairs' factors show in a Gaussian sample.
 _GAUSSIAN_SPREAD = 8.0
@@ -37,7 +37,7 @@ class Statistics:
         #: The kind of each of the user's columns. It is empty where nothing is corrected.
         self.kinds: dict[str, str] = {}
         self.thresholds: Thresholds | None = None
-        self.repaired = False
+        self.repaired, self._estimated = False, pearson.correlation
         if pearson.rows is None or pearson.ranked:
             return
         values, names = pearson.rows, pearson.names
@@ -67,6 +67,7 @@ class Statistics:
         """Take these columns as increasing functions of Gaussians."""
         pearson, self.thresholds, self.repaired = self.pearson, None, False
         self.covariance = self._of_scores = pearson
+        self._estimated = pearson.correlation
         if not ordinal.any():
             return
         values, coarse = values.copy(), ordinal.copy()
@@ -83,22 +84,41 @@ class Statistics:
         )
         correlation = scores.correlation
         if self.thresholds:
-            floor = _EIGENVALUE_FLOOR * np.linalg.eigvalsh(correlation)[0]
             correlation = self.thresholds.correlation(correlation)
             if scores.shared is not None and scores.unseen_pairs:
                 seen = scores.shared >= unrestricted.LEAST_SHARED
                 fitted = unrestricted.completed(correlation, seen, scores.num_samples)
                 correlation = np.where(seen, correlation, fitted)
-            eigenvalues, vectors = np.linalg.eigh(correlation)
-            if eigenvalues[0] < floor:
-                raised = vectors * np.maximum(eigenvalues, floor) @ vectors.T
-                correlation, self.repaired = standardise(raised), True
+        self._estimated = correlation
         size = pearson.num_samples
         spread = np.where(ordinal, 1, pearson.spread) * np.sqrt(size / (size - 1))
-        matrix = Covariance(
-            correlation * np.outer(spread, spread), size, names=pearson.names
-        ).matrix
+        correlation, self.repaired = self._definite(correlation)
+        matrix = Covariance(correlation * np.outer(spread, spread), size).matrix
         self.covariance = pearson.replaced(matrix=matrix, rows=None, estimate=None)
+
+    def _definite(self, correlation: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The matrix with no eigenvalue below the floor, and whether one was."""
+        floor = _EIGENVALUE_FLOOR * np.linalg.eigvalsh(self._of_scores.correlation)[0]
+        values, vectors = np.linalg.eigh(correlation)
+        if values[0] >= floor:
+            return correlation, False
+        return standardise(vectors * np.maximum(values, floor) @ vectors.T), True
+
+    def attenuated(self, factors: Float[np.ndarray, " columns"]) -> Covariance:
+        """The matrix with each column's correlations multiplied by its factor."""
+        weights = np.where(np.eye(len(factors)), 1, np.outer(factors, factors))
+        spread = np.sqrt(np.diag(self.covariance.matrix))
+        correlation = self._definite(self._estimated * weights)[0]
+        return self.covariance.replaced(matrix=correlation * np.outer(spread, spread))
+
+    @property
+    def reliability(self) -> Float[np.ndarray, "2 columns"]:
+        """Each column's values, and the variance that its levels keep, over the median's."""
+        pearson, size = self.pearson, len(self.pearson.names)
+        counts = np.ones(size) if pearson.shared is None else np.diag(pearson.shared)
+        both = np.stack([counts, self.thresholds.fidelity**2 if self.thresholds else np.ones(size)])
+        ordinary = np.isin(pearson.names, pearson.columns)
+        return np.where(ordinary, both / np.median(both[:, ordinary], axis=1, keepdims=True), 1)
 
     @property
     def is_pearson(self) -> bool:
@@ -178,7 +198,7 @@ class Statistics:
         ordinary = np.isin(pearson.names, pearson.columns)
         counted = np.triu(seen & np.outer(ordinary, ordinary), 1)
         if not (self.kinds and counted.any()):
-            return pearson.num_rows / pearson.num_samples, np.where(seen, 1, _NEVER)
+            return pearson.num_rows / pearson.num_samples, np.where(seen, 1, NEVER)
         tails, own = self._of_pearson[0]
         whole = tails * own
         if self.thresholds:
@@ -192,4 +212,4 @@ class Statistics:
         uneven = np.clip(1 + spread - _GAUSSIAN_SPREAD / pearson.num_samples, 1, _MOST_UNEVEN)
         scale = max(float(whole[counted].mean() * uneven), 1.0)
         own = np.maximum(own, np.median(own[counted])) / (own[counted].mean() * uneven)
-        return scale, np.where(seen, np.maximum(own, 1 / scale), _NEVER)
+        return scale, np.where(seen, np.maximum(own, 1 / scale), NEVER)
