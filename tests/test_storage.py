@@ -1,5 +1,6 @@
 """Files of every format version must keep loading. They hold analyses of the example data."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,10 @@ def test_a_search_of_version_1():
     assert "BIC 7590.637, proven best of 3,501" in str(result)
     assert jaxcd.fit(result.fit.covariance, result.graph).bic == pytest.approx(result.bic)
     assert len(result.alternatives) == 2 and result.stability.num_resamples == 3
+    assert result.score == result.bic and result.alternatives[0].delta_score == pytest.approx(
+        4.70, abs=0.01
+    )
+    assert result.to_dict()["num_samples"] == 301 and "<html" in result.to_html()
 
 
 def test_a_posterior_of_version_1():
@@ -22,3 +27,20 @@ def test_a_posterior_of_version_1():
     assert posterior.edge_probability.at["x1", "x3"] == 1
     assert posterior.total_effect("x1", "x3").shape == (40,)
     assert posterior.run.states.latent.shape == (2, 4, 60)
+
+
+def test_a_checkpoint_of_version_1_resumes_with_its_own_readings(holzinger, tmp_path):
+    data = holzinger.iloc[:60, :3].assign(x4=lambda table: table.x1 > 5)
+    path = shutil.copy(STORED / "checkpoint_1.jaxcd", tmp_path)
+    resumed = jaxcd.sample(data, warmup=50, draws=50, checkpoint=path)
+    assert resumed.run.sweeps == 100 and not resumed.kinds
+    first = jaxcd.load(STORED / "checkpoint_1.jaxcd").run.all_draws().log_posterior
+    assert (resumed.run.all_draws().log_posterior[: len(first)] == first).all()
+    assert jaxcd.sample(data, warmup=50, draws=50).kinds == {"x4": "discrete"}
+
+
+def test_a_search_of_version_2():
+    result = jaxcd.load(STORED / "search_2.jaxcd")
+    assert result.fit.kinds["band"] == "nominal" and result.fit.kinds["x7"] == "ordinal"
+    assert "band -> x4" in str(result) and "Polychoric" in result.statistics
+    assert result.score != result.bic and result.to_dict()["measured"][3] == "band"

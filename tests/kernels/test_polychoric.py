@@ -72,3 +72,15 @@ def test_empty_cells_and_tables():
     apart[:2, -1] = apart[-1, :2] = 20
     value, influence = estimate(apart)
     assert value == 0 and not influence[apart > 0].any()
+
+
+def test_it_lowers_for_cuda_without_waiting_for_the_host():
+    counts = np.stack([table(0, 0.3, (5, 5))] * 2).astype(np.float32)
+    cuts = np.stack([thresholds(one) for one in counts]).astype(np.float32)
+    program = jax.jit(jax.vmap(polychoric))
+    assert (
+        "callback" not in jax.export.export(program, platforms=["cuda"])(counts, cuts).mlir_module()
+    )
+    np.testing.assert_allclose(
+        program(counts, cuts)[0], estimate(counts[0].astype(float))[0], atol=1e-4
+    )
