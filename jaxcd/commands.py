@@ -31,6 +31,9 @@ def run(options: Namespace) -> None:
     """Run the chosen command, print its answer, and write its files."""
     if options.out:
         _check_folder(options.out, options.command, options.force)
+        checkpoint = vars(options).get("checkpoint")
+        if checkpoint and checkpoint.resolve().is_relative_to(options.out.resolve()):
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
     _keep_compiled_programs()
     output = _COMMANDS[options.command](options)
     if options.json:

@@ -123,3 +123,32 @@ def test_too_many_columns_are_refused_before_their_gaps_are_filled(run, tmp_path
     table = pd.DataFrame(generator.normal(size=(20, 300))).add_prefix("v")
     table.mask(table > 2).to_csv(tmp_path / "wide.csv", index=False)
     assert "a search takes 200 at most" in run("search", tmp_path / "wide.csv", status=2)
+
+
+def test_a_checkpoint_may_lie_in_a_new_out_folder_but_not_in_a_missing_one(run, tmp_path):
+    words = [
+        "sample",
+        "--example",
+        "holzinger",
+        "--columns",
+        "x1:x3",
+        "--draws",
+        50,
+        "--checkpoint",
+    ]
+    assert "not a folder" in run(*words, tmp_path / "nowhere" / "run.jaxcd", status=2)
+    run(*words, tmp_path / "out" / "run.jaxcd", "--out", tmp_path / "out")
+    assert {"run.jaxcd", "report.html"} <= {path.name for path in (tmp_path / "out").iterdir()}
+
+
+def test_an_unproven_answer_is_written(run, monkeypatch):
+    monkeypatch.setattr("jaxcd.searches.models._SMALL_CLASS", 0)
+    monkeypatch.setattr(
+        "jaxcd.searches.exact._resolve", lambda ranking, _: ranking.monitor.charge(1e9)
+    )
+    assert json.loads(run("search", "--example", "holzinger", "--json"))["exact"] is False
+
+
+def test_exact_fits_are_not_resampled(run):
+    words = ["--example", "holzinger", "--criterion", "dimension", "--bootstrap", 2]
+    assert "no resample" in run("search", *words, status=2)

@@ -138,6 +138,8 @@ def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
 
 
 def _saved(path: Path | None) -> Posterior | None:
+    if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise DataError(f"{path.parent} is not a folder that can be written. Move the checkpoint.")
     saved = storage.load(path) if path and path.exists() else None
     if not isinstance(saved, Posterior | None):
         raise _foreign(path)

@@ -88,6 +88,11 @@ def search(
             check_count(name, value, least, _MOST_STEPS)
     if method != "continuous" and (optimiser, restarts, steps) != (None,) * 3:
         raise DataError("optimiser, restarts and steps belong to method='continuous'.")
+    if bootstrap and criterion == "dimension":
+        raise DataError(
+            "criterion='dimension' needs an exact fit, which no resample has. Leave out bootstrap, "
+            "or use the default criterion."
+        )
     seconds = check_seconds(time_limit)
     check_width(len(data.columns) if isinstance(data, Covariance) else as_frame(data).shape[1])
 
