@@ -9,8 +9,9 @@ import pandas as pd
 
 import jaxcd
 from benchmarks import graphs
-from benchmarks.measure import clock, duration, print_parts
+from benchmarks.measure import Timing, clock, cold_and_warm, duration, isolated, print_parts
 from jaxcd import Graph, metrics, simulate
+from jaxcd.statistics.suited import Statistics
 
 Row = dict[str, object]
 _DESIGNS = ([8, 8], [10, 10], [8, 8, 8], [5] * 5)
@@ -19,7 +20,7 @@ _CAUSES = ("0/1", "three levels", "cut Gaussian")
 
 def run(options: Namespace) -> None:
     """Print the tables."""
-    print_parts(options, groups, close, salad, skeletons, rejections, causes, seeds)
+    print_parts(options, groups, close, salad, skeletons, rejections, causes, seeds, cost)
 
 
 def _recovered(
@@ -158,3 +159,31 @@ def seeds(options: Namespace) -> Iterator[Row]:
             "BIC": f"{min(values):.2f} to {max(values):.2f}",
             "warm": duration(np.median(times)),
         }
+
+
+def cost(options: Namespace) -> Iterator[Row]:
+    """what the statistics and the fits take on surveys, each in a new process"""
+    cases = [
+        ("statistics", "likert", 100, 20_000),
+        ("search", "likert", 25, 2000),
+        ("search", "gaps", 25, 2000),
+        ("ml", "gaps", 50, 10_000),
+        ("robust", "likert", 100, 20_000),
+    ]
+    for case in cases[1:2] if options.quick else cases:
+        work, kind, size, rows = case
+        timing = isolated(_timed, *case, options.seed)
+        yield {"work": work, "data": f"{kind}, {size} x {rows:,}", **timing.columns()}
+
+
+def _timed(work: str, kind: str, size: int, rows: int, seed: int) -> Timing:
+    truth, data = simulate.survey([5] * (size // 5), rows, kind=kind, seed=seed)
+
+    def action() -> float:
+        if work == "statistics":
+            return Statistics(jaxcd.Covariance.from_data(data)).scale
+        return (
+            jaxcd.search(data) if work == "search" else jaxcd.fit(data, truth, estimator=work)
+        ).bic
+
+    return cold_and_warm(action, 1)

@@ -20,6 +20,7 @@ from benchmarks import candidates, commands
 from benchmarks.measure import Timing, cold_and_warm, duration, isolated, print_table
 from jaxcd import simulate
 
+_BIC = {"criterion": "bic"}
 _ROWS = 700
 _KERNEL_BATCH = 250
 
@@ -67,13 +68,13 @@ def _score_observed(count: int, seed: int) -> _Case:
 
 
 def _search(size: int, seed: int, **options: Any) -> _Case:
-    return _Case("search", _factors(size, seed)[1], options)
+    return _Case("search", _factors(size, seed)[1], options | _BIC)
 
 
 def _hierarchy(size: int, seed: int) -> _Case:
     truth = simulate.hierarchical_graph(size, size // 3, seed=seed)
     options = {"model": "hierarchical", "time_limit": 60}
-    return _Case("search", simulate.data(truth, _ROWS, seed=seed), options)
+    return _Case("search", simulate.data(truth, _ROWS, seed=seed), options | _BIC)
 
 
 _FEATURES: dict[str, tuple[str, tuple[int, ...], Callable[[int, int], _Case]]] = {
@@ -86,7 +87,7 @@ _FEATURES: dict[str, tuple[str, tuple[int, ...], Callable[[int, int], _Case]]] =
     "search, no latents": (
         "{} variables",
         (6, 15, 150),
-        lambda size, seed: _Case("search", _plain(size, seed), {"model": "observed"}),
+        lambda size, seed: _Case("search", _plain(size, seed), {"model": "observed"} | _BIC),
     ),
     "bootstrap": (
         "{} resamples",

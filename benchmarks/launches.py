@@ -52,7 +52,7 @@ def _cases() -> Iterator[tuple[str, str, Callable[[], object]]]:
     yield "2,048 general graphs", "best_fits", score(ten, candidates.general(2**11, 10, 3, 0))
     observed = candidates.observed(200_000, 20, 0)
     yield "200,000 observed graphs", "by_blocks", score(twenty, observed)
-    exact = partial(jaxcd.search, twenty, method="exact")
+    exact = partial(jaxcd.search, twenty, method="exact", criterion="bic")
     yield "exact search, m = 20", "by_blocks", exact
     for kernel in ("best_within", "best_sinks"):
         yield f"exact without latents, m = 20: {kernel}", kernel, partial(exact, model="observed")

@@ -82,5 +82,8 @@ def _read(path: Path) -> Timing:
 
 def _bootstrap(count: int) -> Timing:
     return cold_and_warm(
-        lambda: jaxcd.search(jaxcd.datasets.load("holzinger"), bootstrap=count).bic, 1
+        lambda: (
+            jaxcd.search(jaxcd.datasets.load("holzinger"), bootstrap=count, criterion="bic").bic
+        ),
+        1,
     )

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxcd import columns as column_checks
@@ -114,6 +114,11 @@ class Covariance:
         return column_kinds.owners(self.names, self.indicators, self.columns)
 
     @property
+    def is_indicator(self) -> Bool[np.ndarray, " measured"]:
+        """Whether each of ``names`` stands for a level of a nominal column."""
+        return ~np.isin(self.names, self.columns)
+
+    @property
     def unseen_pairs(self) -> list[tuple[str, str]]:
         """The pairs of columns that were never seen together."""
         unseen = () if self.shared is None else np.argwhere(np.triu(self.shared < LEAST_SHARED, 1))
@@ -200,7 +205,7 @@ def as_covariance(
         chosen = frame if names is None else frame[_in_order(names, list(frame))]
         kinds = {name: kind for name, kind in declared.items() if name in chosen}
         return summarise(chosen, ranks=ranks, kinds=kinds)
-    if ranks or (kinds and data.rows is None):
+    if ranks or (kinds is not None and data.rows is None):
         raise DataError(
             f"{'ranks' if ranks else 'kinds'} needs rows of observations, not a matrix."
         )
@@ -225,6 +230,10 @@ def summarise(
     dropped = int((unusable & ~absent.all(1)).sum())
     if unusable.any():
         values, absent = values[~unusable], absent[~unusable]
+        if indicators and len(values):
+            # A level may have gone with its rows.
+            table, indicators = column_kinds.with_indicators(frame[~unusable], declared)
+            values = column_checks.numbers(table)
     names, gaps = tuple(table.columns), absent.sum()
     _check_enough_rows(len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped))
     result = of_rows(column_checks.normal_scores(values) if ranks else values, names)

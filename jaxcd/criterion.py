@@ -11,8 +11,7 @@ from jaxcd.covariance import Covariance
 from jaxcd.engine.prior import StructurePrior
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import listing
-from jaxcd.statistics.suited import NEVER, Statistics
-from jaxcd.unrestricted import LEAST_SHARED
+from jaxcd.statistics.suited import Statistics
 
 # A column is weak if its values, or the variance that its levels keep, are under these shares of
 # the median column's: as an item of a latent, and in any graph.
@@ -35,7 +34,7 @@ class Criterion:
         self.weak = np.zeros(len(covariance.names), bool)
         self._factors = np.ones(len(covariance.names))
         if self.statistics:
-            self._define(self.statistics, (self.statistics.reliability.T < _WEAK).any(1))
+            self._define(self.statistics, _weak(self.statistics, _WEAK))
 
     def _define(self, statistics: Statistics, weak: np.ndarray) -> None:
         table, strong = statistics.pearson, statistics
@@ -45,14 +44,11 @@ class Criterion:
             kept = [table.columns[index] for index in np.unique(table.owners[rest])]
             strong = Statistics(table.select(kept), statistics.kinds)
         pair_scale[np.ix_(rest, rest)] = strong.pair_scale
-        if table.shared is not None:
-            pair_scale[table.shared < LEAST_SHARED] = NEVER
         problem = self.problem = self.pearson.on(self._matrix(statistics))
         problem.num_samples = strong.pearson.num_rows / strong.scale
         problem.log_samples = math.log(strong.pearson.num_samples)
-        nominal = ~np.isin(table.names, table.columns)
         problem.prior = StructurePrior.default(
-            table.owners, nominal, pair_scale, problem.log_samples
+            table.owners, table.is_indicator, pair_scale, problem.log_samples
         )
 
     def _matrix(self, statistics: Statistics) -> Covariance:
@@ -69,10 +65,10 @@ class Criterion:
         return used + f" Given less weight as sparse or coarse: {weak}." * bool(weak)
 
     def for_items(self) -> "Criterion":
-        """The criterion for graphs in which the weak columns are items of latents."""
+        """The criterion for graphs with latents, whose columns are items."""
         if not (statistics := self.statistics):
             return self
-        weak = (statistics.reliability.T < _WEAK_ITEM).any(1)
+        weak = _weak(statistics, _WEAK_ITEM)
         # A few ordinal columns would otherwise set the scale for many continuous ones.
         if statistics.thresholds and 2 * len(statistics.thresholds.columns) < len(weak):
             weak[statistics.thresholds.columns] = True
@@ -81,13 +77,6 @@ class Criterion:
         result = copy(self)
         result._define(statistics, weak)
         return result
-
-    def applies(
-        self, adjacency: Bool[np.ndarray, "batch nodes nodes"]
-    ) -> Bool[np.ndarray, " batch"]:
-        """Whether each graph is one for ``for_items``."""
-        weak, size = np.flatnonzero(self.weak), len(self.weak)
-        return np.all(adjacency[:, size:, weak].any(1), axis=1) & ~adjacency[:, weak].any((1, 2))
 
     def resampled(self, generator: np.random.Generator) -> Problem:
         """The criterion on a bootstrap sample. The kinds, the scale and the prior stay."""
@@ -99,3 +88,9 @@ class Criterion:
         if self.statistics:
             drawn = self._matrix(Statistics(drawn, self.statistics.kinds))
         return problem.on(drawn)
+
+
+def _weak(statistics: Statistics, least: tuple[float, float]) -> Bool[np.ndarray, " measured"]:
+    weak = (least > statistics.reliability.T).any(1) | statistics.redundant
+    # Some columns must remain to set the scale.
+    return weak & ~weak.all()

@@ -45,7 +45,9 @@ def fit(data: Data, graph: Graph, *, estimator: str = "ml", kinds: Kinds = None)
     covariance = as_covariance(
         data, None if graph.uses_every_column else graph.measured, kinds=kinds
     )
-    adjacency = nominal.expanded(covariance, graph.to_adjacency(covariance.columns))
+    adjacency = nominal.expanded(
+        covariance, nominal.uncaused(covariance, graph).to_adjacency(covariance.columns)
+    )
     if (count := int(adjacency.sum()) + len(adjacency)) > MAX_PARAMETERS:
         raise DataError(
             f"The graph has {count:,} parameters, and fit's limit is {MAX_PARAMETERS:,}. "
@@ -125,11 +127,11 @@ def describe(
     if (whole := covariance.refreshed()).estimate:
         covariance = whole
     names = covariance.names + graph.latents
-    covarying = nominal.among_indicators(covariance, len(names))
-    for first, second in graph.covariances:
-        if first in covariance.indicators:
-            raise DataError(f"The nominal column {first!r} can be a cause, but cannot covary.")
-        covarying[names.index(first), names.index(second)] = True
+    nodes = covariance.columns + graph.latents
+    covarying = np.zeros((len(nodes),) * 2, bool)
+    for first, second in nominal.uncaused(covariance, graph).covariances:
+        covarying[nodes.index(first), nodes.index(second)] = True
+    covarying = nominal.expanded(covariance, covarying)
     corrected = bool(statistics and statistics.kinds)
     if covariance.estimate:
         inferred = inference.incomplete(covariance, found, covarying, corrected)

@@ -30,12 +30,12 @@ def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
 
 def kinds(options: Namespace, frame: pd.DataFrame) -> dict[str, str]:
     """The kinds of a ``table``'s columns. One that names its columns overrides one for all."""
-    names = list(frame.columns)
+    names = frame.attrs["columns"]
     found: dict[str, str] = {}
     for argument in sorted(options.kinds or (), key=lambda argument: "=" in argument):
         chosen, _, kind = argument.rpartition("=")
         found |= dict.fromkeys(_select([chosen], names) if chosen else names, kind.lower())
-    return found
+    return {name: kind for name, kind in found.items() if name in frame}
 
 
 def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFrame:
@@ -65,6 +65,7 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
     frame = tables.without_codes(
         frame if keep.all() else frame.loc[:, keep], options.missing_codes or ()
     )
+    frame.attrs["columns"] = names
     if labels:
         shown = listing(label or "the first column" for label in labels)
         frame.attrs["note"] = f"Left out as row labels: {shown}."

@@ -25,10 +25,10 @@ _FIRST_ROWS = 200
 
 def declared(kinds: Kinds, names: Sequence[str]) -> dict[str, str]:
     """The option's value, checked, as the kind of each column that it speaks of."""
-    if kinds is not None and not isinstance(kinds, Mapping):
+    if kinds is not None and not isinstance(kinds, Mapping | pd.Series):
         check_choice("kinds", kinds, KINDS)
         return dict.fromkeys(names, kinds)
-    given = {str(name): kind for name, kind in (kinds or {}).items()}
+    given = {str(name): kind for name, kind in dict({} if kinds is None else kinds).items()}
     check_known(given, names, " It is named in kinds.")
     for name, kind in given.items():
         check_choice(f"The kind of {name!r}", kind, KINDS)

@@ -1,6 +1,6 @@
 """``score``: the BIC or the default criterion of many graphs in one call."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -92,7 +92,7 @@ def score(
         listed = head and not head[0].uses_every_column
         covariance = as_covariance(data, head[0].measured if listed else None, kinds=kinds)
         width = len(data.columns) if isinstance(data, Covariance) else np.shape(data)[1]
-        blocks = _graph_blocks(chain(head, stream), covariance.columns, width)
+        blocks = _graph_blocks(chain(head, stream), covariance, width)
 
     rule = Criterion(covariance, criterion)
     pearson, for_items = rule.pearson, rule.for_items()
@@ -104,8 +104,11 @@ def score(
         if rule.problem is pearson:
             return plain, bic, bic
         values = _values(rule, block, plain)
-        if for_items is not rule and (items := for_items.applies(block)).any():
-            values[items] = _values(for_items, block[items], plain)
+        if (
+            for_items is not rule
+            and (latent := block[:, len(covariance.names) :].any((1, 2))).any()
+        ):
+            values[latent] = _values(for_items, block[latent], plain)
         return plain, bic, values
 
     with driver.progress_bar(progress, "graphs", total) as bar:
@@ -144,14 +147,17 @@ def _array_blocks(array: np.ndarray, num_measured: int) -> Iterator[np.ndarray]:
 
 
 def _graph_blocks(
-    stream: Iterator[Graph], columns: Sequence[str], width: int
+    stream: Iterator[Graph], covariance: Covariance, width: int
 ) -> Iterator[np.ndarray]:
+    columns = covariance.columns
     while graphs := _take(stream, _block_length(len(columns))):
         if len(columns) < width and any(graph.uses_every_column for graph in graphs):
             raise DataError(
                 "Scores compare only on one set of measured variables, but one graph lists "
                 f"{listing(columns)} and another, with measured=None, takes every column."
             )
+        if covariance.indicators:
+            graphs = [nominal.uncaused(covariance, graph) for graph in graphs]
         length = _block_length(len(columns) + max(len(graph.latents) for graph in graphs))
         for low in range(0, len(graphs), length):
             yield stack(graphs[low : low + length], columns)

@@ -3,6 +3,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -140,3 +141,36 @@ def test_one_poor_column_leaves_the_others_their_structure(change, holzinger):
 def test_half_of_a_small_table_may_be_missing(holzinger, generator):
     result = jaxcd.search(holzinger[:60].mask(generator.random((60, 9)) < 0.5))
     assert "shrunk" in result.fit.covariance.note and np.isfinite(result.score)
+
+
+@pytest.mark.parametrize("extra", ["dummies", "cut", "sparse"])
+def test_redundant_or_sparse_columns_cost_a_weak_chain_no_edges(extra):
+    def found(table):
+        edges = jaxcd.search(table, model="observed").graph.edges
+        return sum(
+            abs(ord(first[0]) - ord(second[0])) == 1 and first < "g" > second
+            for first, second in edges
+        )
+
+    alone = beside = 0
+    for generator in map(np.random.default_rng, range(6)):
+        values = generator.normal(size=(400, 6)) @ np.linalg.inv(np.eye(6) - 0.26 * np.eye(6, k=1))
+        table, kind = pd.DataFrame(values, columns=list("abcdef")), generator.integers(3, size=400)
+        table = table.round().clip(-2, 2) if extra == "cut" else table
+        columns = {
+            "dummies": {"y": kind == 0, "z": kind == 1},
+            "cut": {"y": table.a > 0},
+            "sparse": {"y": pd.Series(generator.normal(size=52))},
+        }
+        alone, beside = alone + found(table), beside + found(table.assign(**columns[extra]))
+    assert beside >= alone - 2 >= 22
+
+
+def test_equivalent_graphs_score_alike_beside_a_coarse_item():
+    truth, data = simulate.survey([6], 500)
+    graphs = [
+        jaxcd.Graph([*truth.edges, edge], latents=truth.latents)
+        for edge in (("x1", "x2"), ("x2", "x1"))
+    ]
+    first, second = jaxcd.score(data.assign(x1=data.x1 > 0), graphs, criterion="auto").score
+    assert first == pytest.approx(second, abs=0.01)

@@ -92,6 +92,25 @@ def test_the_command_line_writes_every_file(words, tmp_path):
     sites().to_csv(tmp_path / "sites.csv", index=False)
     options = [str(tmp_path / "sites.csv"), "--quiet", "--out", str(tmp_path / "out")]
     assert main([*words, *options]) == 2
+    assert main([*words, *options[:2], "--kinds", "site=nominal", "--exclude", "site"]) == 0
     assert main([*words, *options, "--kinds", "site=nominal"]) == 0
     values = json.loads((tmp_path / "out" / "result.json").read_text())
     assert ["site", "q"] in values["directed"] and values["kinds"]["site"] == "nominal"
+
+
+@pytest.mark.parametrize("causes", ["site + r", "r + site", "site + batch + r"])
+def test_a_regression_in_lavaan_syntax_is_least_squares(causes):
+    data = sites().assign(batch=lambda table: pd.Categorical(table.index % 3))
+    graph = Graph.from_lavaan(f"q ~ {causes}")
+    design = pd.get_dummies(data[causes.split(" + ")], drop_first=True).astype(float)
+    slopes = np.linalg.lstsq(design.assign(one=1.0), data.q)[0]
+    fit = jaxcd.fit(data, graph, kinds=pd.Series(SITE))
+    found = fit.parameters.query("kind == 'regression'").set_index("cause")["estimate"]
+    assert found["r"] == pytest.approx(slopes[list(design).index("r")]) and fit.indices["df"] == 0
+    assert jaxcd.score(data, graph, kinds=SITE).bic[0] == pytest.approx(fit.bic) and str(fit)
+
+
+def test_a_level_may_go_with_its_incomplete_rows():
+    data = sites().assign(p=lambda table: table.p.mask(table.site == "a"))
+    found = jaxcd.Covariance.from_data(data, missing="listwise", kinds=SITE)
+    assert found.names[3:] == ("site[c]", "site[d]")

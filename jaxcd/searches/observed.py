@@ -27,6 +27,10 @@ class Search:
         problem = self._problem = original.sorted()[0]
         self._names = problem.covariance.columns
         masks = rules.knowledge.edge_rules(self._names, list(problem.covariance.indicators))
+        # The data say nothing of an edge between columns that were never seen together.
+        for pair in problem.covariance.unseen_pairs:
+            ends = problem.covariance.owners[list(map(problem.covariance.names.index, pair))]
+            masks.allowed[ends, ends[::-1]] = masks.required[ends, ends[::-1]]
         self._families = nominal_families.of(problem, masks)
         # The score is this plus the sum of the local scores, which are zero without an edge.
         empty = nominal.expanded(problem.covariance, np.zeros((len(self._names),) * 2, bool))

@@ -1,5 +1,7 @@
 """Whether factors of two items, which the default class lacks, would score clearly better."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from jaxcd.criterion import Criterion
@@ -24,7 +26,7 @@ def better(
         return None
     ranking = searched.with_pairs()
     climber = Climber(ranking, seed)
-    with ranking.monitor.phase(_WORK):
+    with suppress(KeyboardInterrupt), ranking.monitor.phase(_WORK):
         # More latents may need another compilation, so closed forms go first.
         start = _promising(ranking, searched.leader.structures.labels[0], climber.generator)
         if start is None:

@@ -23,14 +23,18 @@ _WORK, _FEWEST_ROWS = 1e9, 400
 _MOST_LEVERAGE = 0.5
 # Over n, by how much a Gaussian sample then seems too variable, in simulations of 8 to 50 columns.
 _BIAS = 8.0
+# The squared standard errors from which a partial correlation is more than noise.
+_REAL = 6.0
 _MOST_OVER_PLAIN, _LEAST_UNEXPLAINED = 6.0, 0.2
 
 
 class Inflation(NamedTuple):
-    """Two factors of each partial correlation's variance."""
+    """The factors of each partial correlation's variance."""
 
     tails: Float[np.ndarray, "columns columns"]
     gaps: Float[np.ndarray, "columns columns"]
+    #: The part of ``gaps`` that remains when a pair is adjusted only for its real neighbours.
+    own_gaps: Float[np.ndarray, "columns columns"]
 
 
 def of_complete(
@@ -54,7 +58,9 @@ def of_complete(
         second += squares.sum(0)
     partial = standardise(precision) ** 2
     variance = len(values) * fourth / np.outer(second, second) - partial
-    return Inflation(variance / (1 + partial) / (1 + _BIAS / len(values)), np.ones(fourth.shape))
+    return Inflation(
+        variance / (1 + partial) / (1 + _BIAS / len(values)), *np.ones((2, *fourth.shape))
+    )
 
 
 class Scoring(NamedTuple):
@@ -80,9 +86,16 @@ def of_incomplete(rows: IncompleteRows, normal: Normal) -> tuple[Inflation, Scor
         mean += np.tensordot(shares, precisions, 1)
     information = np.where(seen, outer + square, np.inf)
     gaps, apart = _gaussian(precision) / information, 1 - np.eye(len(precision))
-    # An error in one partial correlation also enters those that it is adjusted for.
-    passed = (standardise(precision) ** 2 * apart) @ (np.maximum(gaps - 1, 0) * apart)
-    factors = Inflation(np.maximum(fourth - square, 0) / information, gaps + passed + passed.T)
+    partial = standardise(precision) ** 2 * apart
+
+    def with_neighbours(partial: np.ndarray) -> np.ndarray:
+        """An error in one partial correlation also enters those that are adjusted for it."""
+        passed = partial @ (np.maximum(gaps - 1, 0) * apart)
+        return gaps + passed + passed.T
+
+    real = partial * (rows.num_rows * partial > _REAL * gaps)
+    tails = np.maximum(fourth - square, 0) / information
+    factors = Inflation(tails, with_neighbours(partial), with_neighbours(real))
     return factors, Scoring(np.linalg.inv(mean), information / _gaussian(mean))
 
 

@@ -12,6 +12,8 @@ from jaxcd_kernels.polychoric import BEYOND, polychoric
 
 _PAIRS_AT_ONCE = 128
 _BLOCK_CELLS = 2**22
+# The correlation from which two Gaussians are as one: if no two rows contradict that, and always.
+_ALIKE, _SAME = 0.85, 0.98
 
 
 class Thresholds:
@@ -48,7 +50,21 @@ class Thresholds:
             moves = (np.arange(len(some))[:, None] <= np.arange(len(below))) - below
             self._drift[index, : len(some)] = -moves @ (cuts * np.diff(means)) / variance
             self._drift[index] /= (~absent).mean()
-        self.polychoric, self._tables = _polychorics(self.levels, self.cuts)
+        self.polychoric, self._monotone, self._tables = _polychorics(self.levels, self.cuts)
+
+    @property
+    def redundant(self) -> Bool[np.ndarray, " columns"]:
+        """The coarser of any two columns whose Gaussians cannot be told apart.
+
+        Nested questions, the dummies of one category and a cut of a rating are such pairs.
+        """
+        size, own = np.abs(self.polychoric), self.fidelity[self.columns].round(10)
+        alike = size > np.where(self._monotone, _ALIKE, _SAME)
+        result = np.zeros(len(self.fidelity), bool)
+        result[self.columns] = (alike & (own[:, None] <= own) & ~np.eye(len(own), dtype=bool)).any(
+            1
+        )
+        return result
 
     def correlation(
         self, of_scores: Float[np.ndarray, "columns columns"]
@@ -84,11 +100,12 @@ class Thresholds:
 
 
 def _polychorics(levels: np.ndarray, cuts: np.ndarray) -> Sequence[np.ndarray]:
-    """The matrix of correlations, and the influence of each cell of each pair's table."""
+    """The correlations, whether each table is monotone, and the influence of its cells."""
     count, width = len(cuts), cuts.shape[1] + 2
     correlation, influence = np.eye(count), np.zeros((count, count, width, width))
+    monotone = np.zeros((count, count), bool)
     if count == 1:
-        return correlation, influence
+        return correlation, monotone, influence
     counts, length = np.zeros((count * width,) * 2), max(1, _BLOCK_CELLS // (count * width))
     for low in range(0, len(levels), length):
         marks = np.eye(width, dtype=np.float32)[levels[low : low + length]].reshape(-1, len(counts))
@@ -107,7 +124,12 @@ def _polychorics(levels: np.ndarray, cuts: np.ndarray) -> Sequence[np.ndarray]:
     )
     correlation[first, second] = correlation[second, first] = values
     influence[first, second], influence[second, first] = tables, tables.swapaxes(1, 2)
-    return correlation, influence
+    table = pairs[0][:, :-1, :-1]
+    below, after = (table.cumsum(1) - table), np.tri(width - 1, k=-1)
+    # The pairs of rows that the two columns order alike, and those that they order oppositely.
+    alike, opposite = ((table @ side * below).sum((1, 2)) for side in (after, after.T))
+    monotone[first, second] = (alike == 0) | (opposite == 0)
+    return correlation, monotone | monotone.T, influence
 
 
 def _fit_pairs(pairs: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxcd import columns, unrestricted
 from jaxcd.covariance import Covariance, of_rows
@@ -18,8 +18,6 @@ from jaxcd.statistics.ordinal import Thresholds
 _BLOCK_CELLS = 2**20
 # No eigenvalue may be below this share of the smallest one that Pearson correlations have.
 _EIGENVALUE_FLOOR = 0.1
-#: The scale of a pair that was never seen, which no edge can afford.
-NEVER = 1e6
 _MOST_UNEVEN = 1.5
 # Over n, the variance that the pairs' factors show in a Gaussian sample.
 _GAUSSIAN_SPREAD = 8.0
@@ -117,8 +115,17 @@ class Statistics:
         pearson, size = self.pearson, len(self.pearson.names)
         counts = np.ones(size) if pearson.shared is None else np.diag(pearson.shared)
         both = np.stack([counts, self.thresholds.fidelity**2 if self.thresholds else np.ones(size)])
-        ordinary = np.isin(pearson.names, pearson.columns)
-        return np.where(ordinary, both / np.median(both[:, ordinary], axis=1, keepdims=True), 1)
+        ordinary = ~pearson.is_indicator
+        relative = np.where(ordinary, both / np.median(both[:, ordinary], axis=1, keepdims=True), 1)
+        relative[1, self.redundant] = both[1, self.redundant]
+        return relative
+
+    @property
+    def redundant(self) -> Bool[np.ndarray, " columns"]:
+        """The ordinal columns that repeat another's Gaussian."""
+        return (
+            self.thresholds.redundant if self.thresholds else np.zeros(len(self._estimated), bool)
+        )
 
     @property
     def is_pearson(self) -> bool:
@@ -195,12 +202,12 @@ class Statistics:
         seen = np.ones((size, size), bool)
         if pearson.shared is not None:
             seen = pearson.shared >= unrestricted.LEAST_SHARED
-        ordinary = np.isin(pearson.names, pearson.columns)
+        ordinary = ~pearson.is_indicator
         counted = np.triu(seen & np.outer(ordinary, ordinary), 1)
         if not (self.kinds and counted.any()):
-            return pearson.num_rows / pearson.num_samples, np.where(seen, 1, NEVER)
-        tails, own = self._of_pearson[0]
-        whole = tails * own
+            return pearson.num_rows / pearson.num_samples, np.ones(seen.shape)
+        tails, gaps, own = self._of_pearson[0]
+        whole = tails * gaps
         if self.thresholds:
             whole = inflation.of_influence(
                 self.influence, self.covariance.correlation, int(pearson.num_rows)
@@ -211,5 +218,5 @@ class Statistics:
         spread = whole[counted].var() / whole[counted].mean() ** 2
         uneven = np.clip(1 + spread - _GAUSSIAN_SPREAD / pearson.num_samples, 1, _MOST_UNEVEN)
         scale = max(float(whole[counted].mean() * uneven), 1.0)
-        own = np.maximum(own, np.median(own[counted])) / (own[counted].mean() * uneven)
-        return scale, np.where(seen, np.maximum(own, 1 / scale), NEVER)
+        own = np.maximum(own, np.median(own[counted]))
+        return scale, np.maximum(own * max(tails[counted].mean(), 1), 1) / scale
