@@ -14,6 +14,8 @@ from jaxcd.searches.structures import saturated
 
 # Kass and Raftery (1995) call a difference of 10 very strong.
 _CLEARLY = 10.0
+# The best of many rough scores flatters its partition by about this much.
+_OPTIMISM = 5.0
 # In nominal seconds.
 _WORK = 1.0
 
@@ -50,5 +52,5 @@ def _promising(
         found |= tabu.walk(ranking, start, len(labels), generator)
     ranked = (np.frombuffer(key, np.int8) for key in sorted(found, key=found.__getitem__))
     best = next((one for one in ranked if 2 in np.bincount(one)), None)
-    limit = tabu.rough_score(ranking, labels) - _CLEARLY / 2
+    limit = tabu.rough_score(ranking, labels) - _CLEARLY - _OPTIMISM
     return best if best is not None and found[best.tobytes()] < limit else None
