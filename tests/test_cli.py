@@ -24,7 +24,7 @@ def run(capsys):
 
 def test_search_reads_well_and_writes_its_files(run, tmp_path, holzinger):
     text = run("search", "--example", "holzinger", "--out", tmp_path)
-    for part in ("BIC 7590.637, proven best of 3,501", "L3  x7 (0.57), x8", "L1 -- L2", "+4.70"):
+    for part in ("BIC 7590.637, proven best of 3,501", "L3  x7 (0.57), x8", "L1 -- L2", "+4.74"):
         assert part in text
     stored = json.loads((tmp_path / "result.json").read_text())
     assert (

@@ -25,7 +25,10 @@ def test_the_prior_is_the_documented_one(seed, size, latents):
 
     def slow(dag):
         homes = Counter(tuple(dag[size:, item]) for item in range(size))
-        value = -2 * sum(math.log(4 * math.factorial(count - 1)) for count in homes.values())
+        value = -2 * sum(
+            math.log((4 if count < 6 else 2) * math.factorial(count - 1))
+            for count in homes.values()
+        )
         value += 2 * math.log(size) * dag[:size].sum()
         return value + 2 * math.log(max(size / 12, 1)) * dag[size:, size:].sum()
 

@@ -9,7 +9,7 @@ from jaxcd.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PRINTED = {"guide.md": ["(('L1', 'L2'), ('L1', 'L3'))\n4.76", "(('L1',), ('L2', 'L3'))"]}
+PRINTED = {"guide.md": ["(('L1', 'L2'), ('L1', 'L3'))\n4.74", "(('L1',), ('L2', 'L3'))"]}
 
 
 def blocks(page, language):

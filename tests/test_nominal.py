@@ -114,3 +114,12 @@ def test_a_level_may_go_with_its_incomplete_rows():
     data = sites().assign(p=lambda table: table.p.mask(table.site == "a"))
     found = jaxcd.Covariance.from_data(data, missing="listwise", kinds=SITE)
     assert found.names[3:] == ("site[c]", "site[d]")
+
+
+def test_many_nominal_columns_get_no_proof(generator):
+    many = {f"n{index}": pd.Categorical(generator.integers(3, size=400)) for index in range(10)}
+    data = sites().assign(**many)
+    result = jaxcd.search(data, model="observed", kinds=SITE)
+    assert skeleton(result.graph) == TRUTH and not result.exact
+    with pytest.raises(DataError, match="10 nominal columns at most"):
+        jaxcd.search(data, model="observed", method="exact", kinds=SITE)

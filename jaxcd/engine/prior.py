@@ -8,7 +8,9 @@ from jaxtyping import Bool, Float
 from scipy.special import gammaln
 
 # The Chinese restaurant process's concentration. A higher one makes a further group cheaper.
-CONCENTRATION = 4.0
+_CONCENTRATION = 4.0
+# From this size it is half as high, since two short scales otherwise merge in a small sample.
+_LONG = 6
 # Up to this many columns the latents are so few that an edge among them is no choice.
 _FEW_COLUMNS = 12
 
@@ -37,7 +39,7 @@ class StructurePrior(NamedTuple):
     ) -> "StructurePrior":
         """The prior of ``criterion="auto"``, for m columns.
 
-        Groups follow the Chinese restaurant process, -2 Σ log(4 (size - 1)!), up to a constant.
+        Groups follow the Chinese restaurant process, -2 Σ log(a (size - 1)!), up to a constant.
         An edge from a measured variable costs 2 log m, and one between latents
         2 log(m / 12) above 12 columns. Where a pair's correlation varies more than the others', its
         edge's whole price, log n included, rises in proportion.
@@ -47,7 +49,7 @@ class StructurePrior(NamedTuple):
         """
         size, edge = len(owners), 2 * math.log(owners.max() + 1)
         counts = np.arange(1, size + 1)
-        gain = 2 * (math.log(CONCENTRATION) + gammaln(counts))
+        gain = 2 * (np.log(_CONCENTRATION / (1 + (counts >= _LONG))) + gammaln(counts))
         # Adding the same to every variable changes no comparison.
         groups = np.maximum(counts * (gain / counts).max() - gain, 0)
         width = np.bincount(owners)[owners]

@@ -41,13 +41,18 @@ def compared(criterion: Criterion, finalists: Sequence[Finalist]) -> list[Altern
         Alternative(
             one.graph,
             bics[index],
-            bics[index] - bics[0],
+            _lag(bics[index] - bics[0]),
             scores[index],
-            scores[index] - scores[0],
+            _lag(scores[index] - scores[0]),
             checked[index] - checked[0] if index < len(checked) else None,
         )
         for index, one in enumerate(finalists)
     ]
+
+
+def _lag(difference: float) -> float:
+    """A tie goes to the simpler graph, which may then trail by the precision of a fit."""
+    return 0.0 if -_PRECISION < difference < 0 else difference
 
 
 def fitted(criterion: Criterion, winner: Finalist) -> FitResult:

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from jaxcd import nominal
+from jaxcd.covariance import Covariance
 from jaxcd.criterion import Criterion
 from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import MAX_LATENTS
@@ -115,7 +116,7 @@ def explore(
         board = Board(problem, monitor, rules)
         return board, _hierarchical(board, rules, plan)
     dags = observed.Search(problem, monitor, rules)
-    _observed(dags, len(problem.covariance.columns), monitor, plan)
+    _observed(dags, problem.covariance, monitor, plan)
     return dags, {}
 
 
@@ -154,10 +155,10 @@ def _one_factor(ranking: Ranking, rules: Rules, plan: Plan) -> dict[str, Any]:
     if size <= _QUICK_PROOF:
         prove(0)
     before = monitor.work
-    if monitor.best < math.inf > monitor.lower_bound and not plan.start and ranking.misfits():
+    unproven = max(monitor.best, monitor.lower_bound) < math.inf
+    if unproven and ranking.max_latents > 1 and not plan.start and ranking.misfits():
         with monitor.phase(before + budget):
-            if ranking.max_latents > 1:
-                regrouping.run(ranking, climber)
+            regrouping.run(ranking, climber)
     if size > _QUICK_PROOF:
         # Misfit is also what defeats the bounds, so the proof gives up the time that this took.
         prove(_REGROUPING_SHARE * (monitor.work - before))
@@ -183,11 +184,13 @@ def _hierarchical(board: Board, rules: Rules, plan: Plan) -> dict[str, Any]:
     return details
 
 
-def _observed(dags: observed.Search, size: int, monitor: Monitor, plan: Plan) -> None:
+def _observed(dags: observed.Search, table: Covariance, monitor: Monitor, plan: Plan) -> None:
+    size, nominals = len(table.columns), len(table.indicators)
     if plan.method == "exact":
-        subsets.check_size(size)
+        subsets.check_size(size, nominals)
+    small = size <= _OBSERVED_AUTO and nominals <= subsets.MAX_NOMINAL
     prove = plan.method == "exact" or (
-        plan.method == "auto" and size <= _OBSERVED_AUTO and subsets.fits_in_memory(size)
+        plan.method == "auto" and small and subsets.fits_in_memory(size)
     )
     # Before a proof, a brief search supplies an answer in case time runs out.
     work = _OBSERVED_WORK_PER_PAIR * size**2

@@ -28,10 +28,8 @@ def run(ranking: Ranking, climber: Climber) -> None:
         fresh = sorted(found.keys() - tried, key=lambda key: (found[key], key))[:_FITTED]
         if fresh:
             labels = np.array([np.frombuffer(key, np.int8) for key in fresh])
-            free, counts = (
-                ranking.fit(saturated(labels), FROM_SCRATCH),
-                labels.max(1).astype(int) + 1,
-            )
+            free = ranking.fit(saturated(labels), FROM_SCRATCH)
+            counts = labels.max(1).astype(int) + 1
             # What a partition would score with a tree, and with edges as dense as the leader's.
             least = free.score - price * (counts - 1) * (counts - 2) / 2
             leader = ranking.leader.structures

@@ -18,6 +18,8 @@ from jaxcd_kernels.subsets import best_sinks, best_within, place_of
 
 #: The limit on a CPU. A GPU's memory sets its own, up to what a 32-bit set can hold.
 MAX_ON_CPU = 26
+#: Each set of nominal variables needs a table of its own.
+MAX_NOMINAL = 10
 _MOST = 30
 _SETS_AT_ONCE = 2**16
 
@@ -29,8 +31,13 @@ def fits_in_memory(num_measured: int) -> bool:
     return num_measured <= _MOST and _bytes(num_measured) <= driver.device_bytes()
 
 
-def check_size(num_measured: int) -> None:
-    """Raise unless it can."""
+def check_size(num_measured: int, num_nominal: int) -> None:
+    """Raise unless it can, or if too many variables are nominal."""
+    if num_nominal > MAX_NOMINAL:
+        raise DataError(
+            f"Exact search takes {MAX_NOMINAL} nominal columns at most, and there are "
+            f"{num_nominal}. Use method='greedy'."
+        )
     if not fits_in_memory(num_measured):
         limit = max(filter(fits_in_memory, range(_MOST + 1)))
         raise DataError(

@@ -72,10 +72,8 @@ class Statistics:
         for column in np.flatnonzero(ordinal):
             # With this many levels, a normal score is as good as the Gaussian itself.
             if len(np.unique(values[~np.isnan(values[:, column]), column])) > MAX_LEVELS:
-                values[:, [column]], coarse[column] = (
-                    columns.normal_scores(values[:, [column]]),
-                    False,
-                )
+                values[:, [column]] = columns.normal_scores(values[:, [column]])
+                coarse[column] = False
         self.thresholds = Thresholds(values, coarse) if coarse.any() else None
         scores = self._of_scores = of_rows(
             self.thresholds.scores.copy() if self.thresholds else values, pearson.names

@@ -16,6 +16,8 @@ from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.ranking import Ranking
 from jaxcd.searches.structures import Structures
 
+KINDS = (*agreement.KINDS, "likert")
+
 
 def new_ranking(data, min_children, criterion="bic"):
     monitor = Monitor(np.inf, driver.progress_bar(False, "fits"))
@@ -23,7 +25,7 @@ def new_ranking(data, min_children, criterion="bic"):
     return Ranking(problem, monitor, Rules(data.shape[1] // min_children, min_children, 1))
 
 
-@pytest.mark.parametrize("kind", agreement.KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("size", "min_children"), [(9, 3), (7, 2)])
 @pytest.mark.parametrize("criterion", ["auto", "bic"])
 def test_exact_equals_exhaustive(kind, size, min_children, criterion):
@@ -37,7 +39,7 @@ def test_exact_equals_exhaustive(kind, size, min_children, criterion):
 
 @pytest.mark.parametrize("criterion", ["auto", "bic"])
 @settings(max_examples=10)
-@given(st.sampled_from(agreement.KINDS), st.sampled_from([(9, 3), (7, 2)]), st.integers(0, 999))
+@given(st.sampled_from(KINDS), st.sampled_from([(9, 3), (7, 2)]), st.integers(0, 999))
 def test_no_bound_exceeds_a_fitted_score_beneath_it(criterion, kind, shape, seed):
     size, min_children = shape
     with pytest.MonkeyPatch.context() as patch:
