@@ -10,14 +10,7 @@ import jaxcd
 from benchmarks import candidates
 from benchmarks.measure import print_table
 
-KINDS = (
-    "in the class, n = 1000",
-    "in the class, n = 50",
-    "noise",
-    "cross-loadings",
-    "no latents",
-    "likert",
-)
+KINDS = ("in the class, n = 1000", "in the class, n = 50", "noise", "cross-loadings", "no latents")
 # Five data sets, one of each kind, for every entry.
 _SIZES = [6] * 4 + [7] * 4 + [8] * 5 + [9] * 23 + [10] * 3 + [11]
 
@@ -25,8 +18,6 @@ _SIZES = [6] * 4 + [7] * 4 + [8] * 5 + [9] * 23 + [10] * 3 + [11]
 def draw(kind: str, size: int, seed: int) -> pd.DataFrame:
     """A data set of one kind."""
     graph = jaxcd.simulate.one_factor_graph(size, size // 3, seed=seed)
-    if kind in jaxcd.simulate.SURVEY_KINDS:
-        return jaxcd.simulate.survey([size // 2, size - size // 2], 300, kind=kind, seed=seed)[1]
     if kind == "noise":
         graph = jaxcd.Graph([], measured=graph.measured)
     elif kind == "cross-loadings":

@@ -19,6 +19,12 @@ from jaxcd.searches.structures import Structures
 KINDS = (*agreement.KINDS, "likert")
 
 
+def draw(kind, size, seed):
+    if kind == "likert":
+        return simulate.survey([size // 2, size - size // 2], 300, kind=kind, seed=seed)[1]
+    return agreement.draw(kind, size, seed)
+
+
 def new_ranking(data, min_children, criterion="bic"):
     monitor = Monitor(np.inf, driver.progress_bar(False, "fits"))
     problem = Criterion(jaxcd.Covariance.from_data(data), criterion).problem
@@ -29,7 +35,7 @@ def new_ranking(data, min_children, criterion="bic"):
 @pytest.mark.parametrize(("size", "min_children"), [(9, 3), (7, 2)])
 @pytest.mark.parametrize("criterion", ["auto", "bic"])
 def test_exact_equals_exhaustive(kind, size, min_children, criterion):
-    data = agreement.draw(kind, size, 0)
+    data = draw(kind, size, 0)
     exact, every = (
         jaxcd.search(data, method=method, min_children=min_children, criterion=criterion)
         for method in ("exact", "exhaustive")
@@ -45,7 +51,7 @@ def test_no_bound_exceeds_a_fitted_score_beneath_it(criterion, kind, shape, seed
     with pytest.MonkeyPatch.context() as patch:
         # So that edges among these few latents pay too.
         patch.setattr(prior, "_FEW_COLUMNS", 4)
-        ranking = new_ranking(agreement.draw(kind, size, seed), min_children, criterion)
+        ranking = new_ranking(draw(kind, size, seed), min_children, criterion)
     best = {}
     for block in exhaustive.blocks(size, ranking.max_latents, min_children, 10**4):
         for labels, score in zip(block.labels, ranking.enter(block).score, strict=True):
