@@ -18,6 +18,7 @@ _CLEARLY = 10.0
 _OPTIMISM = 5.0
 # In nominal seconds.
 _WORK = 1.0
+_MOST_STEPS = 25
 
 
 def better(
@@ -34,6 +35,7 @@ def better(
         if start is None:
             return None
         climber.climb(ranking.enter(saturated(start[None]), FROM_SCRATCH))
+        climber.relink(ranking.leader.structures.canonical().labels.tobytes(), 2)
     gain = searched.monitor.best - ranking.monitor.best
     if gain < _CLEARLY or 2 not in np.bincount(ranking.leader.structures.labels[0]):
         return None
@@ -49,7 +51,7 @@ def _promising(
     found = {start.tobytes(): tabu.rough_score(ranking, start) for start in starts}
     wider = tabu.shaken(labels, min(int(labels.max()) + 2, most), 2, generator, 0)
     for start in (labels, wider):
-        found |= tabu.walk(ranking, start, len(labels), generator)
+        found |= tabu.walk(ranking, start, min(len(labels), _MOST_STEPS), generator)
     ranked = (np.frombuffer(key, np.int8) for key in sorted(found, key=found.__getitem__))
     best = next((one for one in ranked if 2 in np.bincount(one)), None)
     limit = tabu.rough_score(ranking, labels) - _CLEARLY - _OPTIMISM
