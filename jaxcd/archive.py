@@ -16,7 +16,7 @@ from jaxcd.covariance import Covariance
 from jaxcd.graph import Graph
 
 #: The version of the archive. A change to a stored type's fields needs a new one, and a migration.
-VERSION = 2
+VERSION = 3
 
 _COMPOSITE = (dict, Graph, Covariance, pd.DataFrame, pd.Series, sparse.csr_array)
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxcd import __version__
+from jaxcd import __version__, interrupts
 from jaxcd.errors import DataError
 
 _GRAPH_HELP = "lavaan syntax, a file of it, or a CSV file of cause,effect rows"
@@ -26,11 +26,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         # The imports leave many lasting objects, and collections that visit them cost 0.4 s.
-        gc.disable()
-        from jaxcd import commands
+        with interrupts.deferred():
+            gc.disable()
+            from jaxcd import commands
 
-        gc.freeze()
-        gc.enable()
+            gc.freeze()
+            gc.enable()
         commands.run(options)
     except DataError as error:
         print(f"jaxcd: {error}", file=sys.stderr)
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 141
     except OSError as error:
-        print(f"jaxcd: {error.filename}: {error.strerror}.", file=sys.stderr)
+        print(f"jaxcd: {error.filename or 'output'}: {error.strerror or error}.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -155,7 +156,7 @@ def _add_input(parser: argparse.ArgumentParser, summarised: bool) -> None:
     add = group.add_argument
     add("--columns", nargs="+", metavar="NAME", help="use only these: x1,x2 or x1:x9 or 'x*'")
     add("--exclude", nargs="+", metavar="NAME", help="leave these out")
-    add("--missing-codes", nargs="+", metavar="CODE", help="values that mean missing, such as -99")
+    add("--missing-codes", nargs="+", metavar="CODE", help="values that mean missing: -99, or none")
     add(
         "--kinds",
         nargs="+",
@@ -163,6 +164,8 @@ def _add_input(parser: argparse.ArgumentParser, summarised: bool) -> None:
         help="continuous, ordinal, discrete or nominal, for all columns or some: site=nominal",
     )
     add("--sheet", metavar="NAME", help="of a workbook that has several")
+    add("--separator", type=_separator, metavar="MARK", help="between cells: one character, or tab")
+    add("--header", type=_header, metavar="ROW", help="the row that holds the names, or none")
     add("--decimal", choices=[".", ","], metavar="MARK", help="if the file leaves it in doubt")
     if not summarised:
         parser.set_defaults(num_samples=None)
@@ -176,7 +179,7 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print JSON")
     add("--out", type=Path, metavar="DIR", help="also write the results as files in DIR")
-    add("--force", action="store_true", help="let --out replace files")
+    add("--force", action="store_true", help="let --out replace an earlier run's files")
     add("--quiet", action="store_true", help="show no progress")
 
 
@@ -186,6 +189,21 @@ def _encoding(name: str) -> str:
     except LookupError:
         raise argparse.ArgumentTypeError(f"{name!r} is not an encoding; try cp1252") from None
     return name
+
+
+def _separator(text: str) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+    if len(mark) != 1 or not mark.isascii() or mark in '"\n\r':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one character, tab or space")
+    return mark
+
+
+def _header(text: str) -> int:
+    if text.lower() == "none":
+        return 0
+    if not (text.isdecimal() and 0 < int(text) <= 10_000):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a row's number from 1 nor none")
+    return int(text)
 
 
 def _seed(text: str) -> int:

@@ -62,19 +62,35 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
             column = parsed
         values[:, index] = column.to_numpy(float, na_value=np.nan)
     if text:
-        name, example = next(iter(text.items()))
-        raise DataError(
-            f"Text in column {listing(text)}: {name!r} holds {str(example)[:40]!r}, which is not "
-            "a number. Choose the numeric columns (--columns or --exclude on the command line), "
-            "leave missing cells empty, or give ordered answers as numbers. A batch or a site can "
-            f"be declared nominal: kinds={{{name!r}: 'nominal'}}, or --kinds NAME=nominal."
-        )
+        raise _text_error(frame, text)
     if (infinite := np.isinf(values).any(0)).any():
         raise DataError(
             f"Infinite values in column {listing(frame.columns[infinite])}. Correct them, or "
             "make them missing."
         )
     return values
+
+
+def _text_error(frame: pd.DataFrame, examples: dict[str, object]) -> DataError:
+    """Say what to do with columns of text, which may be answers saved as their labels."""
+    words = {name: frozenset(_folded(frame[name].iloc[:1000]).dropna()) for name in examples}
+    name, example = next(iter(examples.items()))
+    for labels in words.values():
+        scale = [other for other, own in words.items() if own <= labels]
+        plain = pd.to_numeric(pd.Series(list(labels)), errors="coerce").isna().all()
+        if len(scale) > 1 and 2 < len(labels) <= _LEVELS_OF_A_COPY and plain:
+            return DataError(
+                f"Text in column {listing(scale)}: the answers are labels, such as "
+                f"{str(examples[scale[0]])[:40]!r}, and their order is unknown. Export numeric "
+                "values in place of labels, or replace each label by its number on the scale. In "
+                "Python, pandas.Categorical(column, labels, ordered=True) gives the order."
+            )
+    return DataError(
+        f"Text in column {listing(examples)}: {name!r} holds {str(example)[:40]!r}, which is not "
+        "a number. Choose the numeric columns (--columns or --exclude on the command line), leave "
+        "missing cells empty, or replace the labels of ordered answers by numbers. A batch or a "
+        f"site can be declared nominal: kinds={{{name!r}: 'nominal'}}, or --kinds NAME=nominal."
+    )
 
 
 def coding_note(frame: pd.DataFrame) -> str:

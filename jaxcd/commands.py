@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +15,12 @@ from platformdirs import user_cache_path
 
 import jaxcd
 from jaxcd import archive, inputs, simulate
+from jaxcd.engine import driver
 from jaxcd.errors import DataError
 from jaxcd.reports.spreadsheet import to_csv
 from jaxcd.results import FORMAT_VERSION, plain, to_json
+
+_CACHE_BYTES = 2**28
 
 
 class _Output(NamedTuple):
@@ -35,20 +39,41 @@ def run(options: Namespace) -> None:
         if checkpoint and checkpoint.resolve().is_relative_to(options.out.resolve()):
             checkpoint.parent.mkdir(parents=True, exist_ok=True)
     _keep_compiled_programs()
-    output = _COMMANDS[options.command](options)
-    if options.json:
-        sys.stdout.write(to_json(output.values()))
-    elif not (options.out and options.command == "simulate"):
-        sys.stdout.write(output.text())
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        for name, content in output.files():
-            archive.write(options.out / name, content)
+    with driver.within_memory():
+        output = _COMMANDS[options.command](options)
+        try:
+            if options.json:
+                sys.stdout.write(to_json(output.values()))
+            elif not (options.out and options.command == "simulate"):
+                sys.stdout.write(output.text())
+            sys.stdout.flush()
+        # A closed pipe must not cost the files.
+        finally:
+            if options.out:
+                _write_folder(options, output)
+
+
+def _write_folder(options: Namespace, output: _Output) -> None:
+    """Write the files, and remove those of an earlier run, unless this one was given them."""
+    options.out.mkdir(parents=True, exist_ok=True)
+    stale = {options.out / name for name in _file_names(options.command)}
+    for name, content in output.files():
+        archive.write(options.out / name, content)
+        stale.discard(options.out / name)
+    given = (vars(options).get(name) for name in ("file", "checkpoint", "knowledge", "graph"))
+    kept = {os.path.realpath(path) for path in given if path}
+    for path in stale if options.force else ():
+        if os.path.realpath(path) not in kept:
+            path.unlink(missing_ok=True)
+
+
+def _file_names(command: str) -> tuple[str, ...]:
+    return _OWN_FILES.get(command) or import_module("jaxcd.reports.folder").NAMES
 
 
 def _check_folder(out: Path, command: str, force: bool) -> None:
     """Raise before the work, and not after it, if its files cannot be written."""
-    names = _OWN_FILES.get(command) or import_module("jaxcd.reports.folder").NAMES
+    names = _file_names(command)
     if not force and (taken := [name for name in names if (out / name).exists()]):
         raise DataError(
             f"{out / taken[0]} exists. Choose another --out, or replace it with --force."
@@ -81,6 +106,7 @@ def _sample(options: Namespace) -> _Output:
         knowledge=inputs.knowledge(options),
         kinds=inputs.kinds(options, table),
         prior=prior(**_some(options, " ".join(prior._fields))),
+        screen=False,
         progress=not options.quiet,
         **_some(options, "chains warmup draws max_sweeps time_limit likelihood checkpoint seed"),
     )
@@ -164,7 +190,13 @@ def _simulate(options: Namespace) -> _Output:
 
 def _keep_compiled_programs() -> None:
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxcd")))
+        jax.config.update("jax_compilation_cache_dir", str(folder := user_cache_path("jaxcd")))
+        # JAX's own limit would lock the folder and list it for every program.
+        with suppress(OSError):
+            size, entries = 0, [(entry.stat(), entry) for entry in folder.glob("*-cache")]
+            for status, entry in sorted(entries, key=lambda pair: -pair[0].st_atime):
+                if (size := size + status.st_size) > _CACHE_BYTES:
+                    entry.unlink()
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxcd import columns as column_checks
 from jaxcd import kinds as column_kinds
-from jaxcd import unrestricted
+from jaxcd import screening, unrestricted
 from jaxcd.definiteness import checked, refuse_dependence, standardise
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
 from jaxcd.kinds import Indicators, Kinds
@@ -77,7 +77,13 @@ class Covariance:
 
     @classmethod
     def from_data(
-        cls, data: ArrayLike, *, missing: str = "em", ranks: bool = False, kinds: Kinds = None
+        cls,
+        data: ArrayLike,
+        *,
+        missing: str = "em",
+        ranks: bool = False,
+        kinds: Kinds = None,
+        screen: bool = True,
     ) -> "Covariance":
         """Summarise a table with a row for each observation, and keep the rows.
 
@@ -86,8 +92,13 @@ class Covariance:
         have both. ``missing="listwise"`` drops incomplete rows, as lavaan does.
         ``ranks=True`` replaces each column by its normal scores first. The matrix is always
         Pearson's, and ``kinds`` is passed on to the calls that take this summary.
+
+        Row labels, missing codes and wild values are refused, unless ``screen`` is false.
         """
-        result = summarise(column_checks.as_frame(data), missing=missing, ranks=ranks, kinds=kinds)
+        frame = column_checks.as_frame(data)
+        if screen:
+            screening.screen(frame, kinds, labels=True, wild=not ranks)
+        result = summarise(frame, missing=missing, ranks=ranks, kinds=kinds)
         if result.shared is not None and result.unseen_pairs:
             pair = result.unseen_pairs[0]
             raise DataError(
@@ -203,7 +214,9 @@ def as_covariance(
         frame = column_checks.as_frame(data)
         declared = column_kinds.declared(kinds, list(frame))
         chosen = frame if names is None else frame[_in_order(names, list(frame))]
-        kinds = {name: kind for name, kind in declared.items() if name in chosen}
+        if not isinstance(kinds, str):
+            kinds = {name: kind for name, kind in declared.items() if name in chosen}
+        screening.screen(chosen, kinds, labels=names is None, wild=not ranks)
         return summarise(chosen, ranks=ranks, kinds=kinds)
     if ranks or (kinds is not None and data.rows is None):
         raise DataError(

@@ -1,11 +1,4 @@
-"""Example data that ship with the package.
-
-``holzinger``: nine mental-ability tests taken by 301 pupils (Holzinger and Swineford, 1939),
-as distributed with lavaan 0.7-2 under the GPL.
-
-``sachs``: eleven proteins and lipids in 853 unperturbed cells (Sachs et al., 2005), as
-distributed with cdt 0.6.0 under the Apache 2.0 licence.
-"""
+"""Example data that ship with the package. ``data/SOURCES.md`` has their credits."""
 
 from importlib.resources import files
 

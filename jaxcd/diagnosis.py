@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxcd.covariance import Covariance
 from jaxcd.estimates import Information, PathModel
+from jaxcd.outline import Link, Outline
 
 # The square of a loading of 0.2. In a large sample, far less is significant.
 _LEAST_COMMUNALITY = 0.04
@@ -49,6 +50,26 @@ class Solution(NamedTuple):
             for matrix in (model.joint()[0], model.noise)
         )
         return pd.DataFrame(np.where(both, noise, joint), self.names, self.names)
+
+    def link_values(self, shape: Outline) -> dict[Link, float]:
+        """The standardised weight of each arrow, and the correlation for each other link."""
+        spread = np.sqrt(np.diag(self.model.joint()[0]))
+        paths = pd.DataFrame(self.model.weights * spread[:, None] / spread, self.names, self.names)
+        correlation, known = self.correlation(), set(self.names) - shape.vague
+        return {
+            link: (paths if link.mark == "->" else correlation).at[link[::2]]
+            for link in shape.links
+            if {link.first, link.second} <= known
+        }
+
+    def is_noise(self, dimension: int) -> bool:
+        """Whether the BIC prefers independent columns to this model, which has links."""
+        size, sample = len(self.data.names), self.data.correlation
+        implied = self.model.joint()[0][:size, :size]
+        gain = size - np.linalg.slogdet(implied)[1] - np.trace(np.linalg.solve(implied, sample))
+        return dimension > size and self.num_samples * gain < (dimension - size) * np.log(
+            self.num_samples
+        )
 
     def weak_items(self) -> tuple[str, ...]:
         """The indicators whose loadings are negligible, or not worth their place in the BIC."""

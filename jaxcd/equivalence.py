@@ -19,10 +19,7 @@ class CPDAG(NamedTuple):
 
 
 def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
-    """Keep the colliders and the ``known`` arrows, and close under Meek's rules 1 to 3.
-
-    Those three suffice when ``known`` holds all the edges from one tier of nodes to the next.
-    """
+    """Keep the colliders and the ``known`` arrows, and close under Meek's four rules."""
     parents, neighbours = defaultdict(set), defaultdict(set)
     for cause, effect in edges:
         parents[effect].add(cause)
@@ -39,6 +36,11 @@ def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
             any((n, cause) in arrows and n not in neighbours[effect] for n in parents[cause])
             or any((cause, node) in arrows for node in into_effect)
             or any(second not in neighbours[first] for first, second in combinations(beside, 2))
+            or any(
+                (far, node) in arrows and far in neighbours[cause] and far not in neighbours[effect]
+                for node in beside
+                for far in parents[node]
+            )
         )
 
     while found := [edge for edge in edges if edge not in arrows and compelled(*edge)]:

@@ -41,17 +41,18 @@ class PathModel(NamedTuple):
         return cls(paths, covarying, (weights * paths) @ onward * paths, noise)
 
     def oriented(self, num_measured: int) -> "PathModel":
-        """Flip each latent so that its largest loading is positive.
+        """Flip each latent so that most of its loadings are positive, or in a tie the largest.
 
-        A latent without measured children takes its sign from its largest effect on a latent,
-        so children are settled before their parents.
+        A latent without measured children takes its sign from its effects on latents, so children
+        are settled before their parents.
         """
         sign = np.ones(len(self.weights))
         for _ in range(num_measured, len(sign)):
             for latent in range(num_measured, len(sign)):
                 row = self.weights[latent] * sign
                 row = row[:num_measured] if row[:num_measured].any() else row
-                sign[latent] = -1 if row[np.abs(row).argmax()] < 0 else 1
+                votes = np.sign(row).sum() + np.sign(row[np.abs(row).argmax()]) / 2
+                sign[latent] = -1 if votes < 0 else 1
         flips = np.outer(sign, sign)
         return self._replace(weights=self.weights * flips, noise=self.noise * flips)
 

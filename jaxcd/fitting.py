@@ -13,6 +13,7 @@ from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.estimates import parameter_table
 from jaxcd.graph import Graph
 from jaxcd.kinds import Kinds
+from jaxcd.outline import Assumptions
 from jaxcd.results import FitResult
 from jaxcd.sem import inference
 from jaxcd.sem.inference import Estimate
@@ -24,6 +25,7 @@ from jaxcd_kernels.regression import regress
 MAX_PARAMETERS = 6000
 
 
+@driver.within_memory()
 def fit(data: Data, graph: Graph, *, estimator: str = "ml", kinds: Kinds = None) -> FitResult:
     """Fit one graph, with non-negative variances and many starts.
 
@@ -118,13 +120,15 @@ def describe(
     found: Estimate,
     statistics: Statistics | None = None,
     plain_discrepancy: float | None = None,
+    full_information: bool = True,
 ) -> FitResult:
     """Label a fit to the Pearson covariance, or a robust one to the matrix of ``statistics``.
 
-    A robust fit has the likelihood and the BIC of ``plain_discrepancy``.
+    A robust fit has the likelihood and the BIC of ``plain_discrepancy``. Without
+    ``full_information``, the covariance of incomplete rows is taken as that of a smaller sample.
     """
     covariance = statistics.covariance if statistics else pearson.covariance
-    if (whole := covariance.refreshed()).estimate:
+    if full_information and (whole := covariance.refreshed()).estimate:
         covariance = whole
     names = covariance.names + graph.latents
     nodes = covariance.columns + graph.latents
@@ -133,7 +137,11 @@ def describe(
         covarying[nodes.index(first), nodes.index(second)] = True
     covarying = nominal.expanded(covariance, covarying)
     corrected = bool(statistics and statistics.kinds)
-    if covariance.estimate:
+    if covariance.estimate and not full_information:
+        inferred, corrected = inference.gaussian(covariance, found, covarying), False
+        hurry = "Time ran out before the full-information fit, so tests and errors are approximate."
+        covariance = covariance.replaced(note=f"{covariance.note} {hurry}")
+    elif covariance.estimate:
         inferred = inference.incomplete(covariance, found, covarying, corrected)
     elif statistics and corrected:
         inferred = inference.robust(statistics, found, covarying)
@@ -164,8 +172,9 @@ def describe(
         full_information=inferred.log_likelihood is not None,
         test_scaling=float(inferred.scaling),
         undetermined=inferred.information.num_lost,
-        kinds=statistics.kinds if statistics else {},
+        kinds=statistics.kinds if statistics and corrected else {},
         statistics=statistics.line() if statistics else "",
+        assumed=Assumptions(roots=tuple(covariance.indicators), written=True),
     )
 
 

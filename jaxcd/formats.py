@@ -1,14 +1,16 @@
 """The cells of a table, from each kind of file."""
 
 import io
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from jaxcd import delimited
+from jaxcd import delimited, sources
 from jaxcd.columns import as_frame
+from jaxcd.delimited import Dialect
 from jaxcd.errors import DataError, check_choice, listing
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -21,36 +23,41 @@ _TYPED: dict[str, Callable[[Path], pd.DataFrame]] = {
 }
 
 
-def read(
-    path: Path, *, encoding: str = "utf-8", sheet: str | None = None, triangle: bool = False
-) -> pd.DataFrame:
+def read(path: Path, dialect: Dialect) -> pd.DataFrame:
     """Read a file as its suffix says. Any other suffix means delimited text."""
     suffix = path.suffix.lower()
     if suffix not in (*_WORKBOOKS, *_TYPED):
-        with delimited.opened(path, encoding) as stream:
-            return delimited.read_cells(stream, path, triangle=triangle)
-    delimited.check_size(path)
+        with sources.opened(path, dialect.encoding) as stream:
+            return delimited.read_cells(stream, path, dialect)
     try:
-        if suffix in _TYPED:
-            frame = as_frame(_TYPED[suffix](path))
-        else:
-            sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+        sources.check_size(path)
+        frame = as_frame(_TYPED[suffix](path)) if suffix in _TYPED else _sheet(path, dialect.sheet)
+    except (DataError, FileNotFoundError, MemoryError):
+        raise
     # Each library has its own errors for a damaged file.
     except Exception as error:
         raise DataError(f"{path} cannot be read as a {suffix} file: {error}") from error
-    if suffix in _WORKBOOKS:
-        text = _chosen(sheets, sheet, path).to_csv(sep="\t", header=False, index=False)
-        return delimited.read_cells(io.StringIO(text, None), path, triangle=triangle)
     if frame.empty:
         raise DataError(f"{path} is empty.")
-    return frame
+    if suffix in _TYPED:
+        return frame.set_axis(range(1, len(frame) + 1))
+    text = frame.replace(r"\s+", " ", regex=True).to_csv(sep="\t", header=False, index=False)
+    return delimited.read_cells(io.StringIO(text, None), path, dialect._replace(separator="\t"))
 
 
-def _chosen(sheets: dict[str, pd.DataFrame], name: str | None, path: Path) -> pd.DataFrame:
-    if name is not None:
-        check_choice("--sheet", name, list(sheets))
-        return sheets[name]
-    filled = [name for name, cells in sheets.items() if cells.size] or list(sheets)[:1]
+def _sheet(path: Path, name: str | None) -> pd.DataFrame:
+    """The named sheet, or the only one that is visible and filled."""
+    # openpyxl warns of every style and extension that it does not keep.
+    with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path) as book:
+        cells = partial(book.parse, header=None, dtype=object, na_filter=False)
+        if name is not None:
+            check_choice("--sheet", name, book.sheet_names)
+            return cells(name)
+        if book.engine == "xlrd":
+            shown = [sheet.name for sheet in book.book.sheets() if not sheet.visibility]
+        else:
+            shown = [one.title for one in book.book.worksheets if one.sheet_state == "visible"]
+        filled = {name: table for name, table in cells(shown).items() if table.size}
     if len(filled) > 1:
         raise DataError(f"{path} has the sheets {listing(filled)}. Choose one with --sheet.")
-    return sheets[filled[0]]
+    return next(iter(filled.values()), pd.DataFrame())

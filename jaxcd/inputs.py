@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxcd import datasets, delimited, formats, tables
+from jaxcd import datasets, formats, screening, sources, tables
 from jaxcd.covariance import Covariance, summarise
+from jaxcd.delimited import Dialect
 from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
@@ -19,9 +20,8 @@ from jaxcd.knowledge import Knowledge
 def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
     """Summarise a ``table``."""
     if options.num_samples is None:
-        return summarise(
-            frame, missing=options.missing, ranks=options.ranks, kinds=kinds(options, frame)
-        )
+        declared = kinds(options, frame)
+        return summarise(frame, missing=options.missing, ranks=options.ranks, kinds=declared)
     for name in ("ranks", "kinds"):
         if vars(options)[name]:
             raise DataError(f"--{name} needs rows of observations, not a matrix.")
@@ -44,13 +44,15 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
     if options.example:
         frame = datasets.load(options.example)
     else:
-        reading = {name: vars(options)[name] for name in ("decimal", "encoding", "sheet")}
-        frame = tables.read_table(options.file, triangle=is_matrix, **reading)
+        given = {name: vars(options)[name] for name in Dialect._fields if name != "triangle"}
+        frame = tables.read_table(options.file, Dialect(**given, triangle=is_matrix))
     if is_matrix or list(frame.iloc[: frame.shape[1], 0]) == list(frame.columns[1:]):
         frame = tables.as_matrix(frame)
 
     names = list(frame.columns)
-    labels = [] if is_matrix or options.columns or needed else tables.label_columns(frame)
+    labels = [] if is_matrix or options.columns or needed else screening.label_columns(frame)
+    declared = [argument.rpartition("=")[0] for argument in options.kinds or ()]
+    labels = [name for name in labels if name not in _select(declared, names) or not name]
     chosen = set(_select(options.columns, names) if options.columns else names)
     chosen -= {*labels, *_select(options.exclude or (), names)}
     if needed:
@@ -62,20 +64,22 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
 
     if is_matrix:
         return frame.loc[keep, keep] if frame.shape[0] == frame.shape[1] else frame
-    frame = tables.without_codes(
-        frame if keep.all() else frame.loc[:, keep], options.missing_codes or ()
-    )
-    frame.attrs["columns"] = names
+    codes, note = options.missing_codes or (), frame.attrs.get("note", "")
+    frame = tables.without_codes(frame if keep.all() else frame.loc[:, keep], codes)
     if labels:
         shown = listing(label or "the first column" for label in labels)
-        frame.attrs["note"] = f"Left out as row labels: {shown}."
+        note += f" Left out as row labels: {shown}."
+    frame.attrs = {"columns": names, "note": note.strip()}
+    if "none" not in codes:
+        by_rank = vars(options).get("ranks") or vars(options).get("likelihood") == "rank"
+        screening.screen(frame, kinds(options, frame), labels=False, wild=not by_rank)
     return frame
 
 
 def knowledge(options: Namespace) -> Knowledge | None:
     """The file of knowledge, if one is named."""
     return options.knowledge and Knowledge.from_toml(
-        delimited.read_text(options.knowledge, options.encoding)
+        sources.read_text(options.knowledge, options.encoding)
     )
 
 
@@ -85,11 +89,16 @@ def graph(argument: str, encoding: str) -> Graph:
         return Graph.from_lavaan(argument)
     path = Path(argument)
     if path.suffix.lower() not in (".csv", ".tsv"):
-        return Graph.from_lavaan(delimited.read_text(path, encoding))
-    edges = formats.read(path, encoding=encoding).rename(columns=str.lower)
+        return Graph.from_lavaan(sources.read_text(path, encoding))
+    edges = formats.read(path, Dialect(encoding=encoding)).rename(columns=str.lower)
     for ends in (["cause", "effect"], ["from", "to"], ["source", "target"]):
         if set(ends) <= set(edges.columns):
-            return Graph((str(a).strip(), str(b).strip()) for a, b in edges[ends].to_numpy())
+            if edges[ends].isna().any(axis=None):
+                raise DataError(f"{path} has an edge with only one end.")
+            numbered = {
+                end: edges[end].map("{:g}".format) for end in edges[ends].select_dtypes(float)
+            }
+            return Graph(edges[ends].assign(**numbered).to_numpy())
     raise DataError(f"{path} must have the columns cause and effect, with a row for each edge.")
 
 

@@ -92,16 +92,24 @@ class Knowledge:
             raise DataError(
                 f'The knowledge is not TOML: {error}. Write lines like together = [["x1", "x2"]].'
             ) from None
+        except (RecursionError, ValueError):
+            raise DataError("The knowledge is nested too deeply, or holds a huge number.") from None
         lists: dict[str, Any] = {}
         for key, items in entries.items():
             check_choice("A key of the knowledge", key.lower(), [f.name for f in fields(cls)])
-            if not isinstance(items, list) or not all(isinstance(i, list | str) for i in items):
+            if not isinstance(items, list) or not all(map(_is_of_names, items)):
                 raise DataError(f'{key} must be a list of lists of names, such as [["x1", "x2"]].')
             lists.setdefault(key.lower(), []).extend(items)
         return cls(**lists)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
+
+    def directs(self, cause: str, effect: str) -> bool:
+        """Whether it leaves a link between the two only this direction."""
+        tier = {name: index for index, names in enumerate(self.tiers) for name in names}
+        earlier = cause in tier and tier[cause] < tier.get(effect, -1)
+        return earlier or (cause, effect) in self.required or (effect, cause) in self.forbidden
 
     def edge_rules(self, columns: Sequence[str], roots: Sequence[str] = ()) -> EdgeRules:
         """The masks for a search or a posterior over DAGs without latents.
@@ -190,6 +198,11 @@ def as_knowledge(knowledge: Knowledge | None) -> Knowledge:
     if not isinstance(knowledge, Knowledge | None):
         raise DataError(f"knowledge is a {type(knowledge).__name__}; give a jaxcd.Knowledge.")
     return knowledge or Knowledge()
+
+
+def _is_of_names(item: object) -> bool:
+    names = item if isinstance(item, list) else [item] if isinstance(item, str) else [None]
+    return all(isinstance(name, str | int | float) for name in names)
 
 
 def _name_set(names: Iterable[Any]) -> tuple[str, ...]:

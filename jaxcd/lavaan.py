@@ -12,7 +12,10 @@ from jaxcd.errors import DataError, listing
 _NAME = r"(?:[^\W\d_]|\.)[\w.]*"
 _STATEMENT = re.compile(rf"({_NAME}(?:\s*\+\s*{_NAME})*)\s*(=~|~~|~)(.+)")
 _TERM = re.compile(rf"(?:(NA|[01](?:\.0*)?)\s*\*\s*)?({_NAME})")
-_ALIAS = re.compile(rf'^# ({_NAME}) stands for ("(?:[^"\\]|\\.)*")\s*$', re.MULTILINE)
+_ALIAS = re.compile(
+    rf'^# ({_NAME}) stands for ("(?:[^"\\\0-\37]|\\["\\/bfnrt]|\\u[0-9a-f]{{4}})*")\s*$',
+    re.MULTILINE,
+)
 _RESERVED = frozenset(
     "NA NULL NaN Inf TRUE FALSE if else for in while repeat function next break efa".split()  # noqa: SIM905
 )

@@ -14,9 +14,9 @@ from jaxtyping import Float
 from jaxcd import archive
 from jaxcd.covariance import Covariance
 from jaxcd.diagnosis import Solution
-from jaxcd.equivalence import CPDAG
+from jaxcd.equivalence import CPDAG, Edge
 from jaxcd.graph import Graph
-from jaxcd.outline import Assumptions, identified
+from jaxcd.outline import Assumptions, Outline, identified, outline
 
 #: The version of the dictionaries below, as stored in JSON.
 FORMAT_VERSION = 1
@@ -51,7 +51,7 @@ class FitResult(Result):
     """A fitted graph.
 
     ``parameters`` has a row for each path, covariance and noise variance. Every latent has
-    variance 1 and its largest loading positive. ``zero_variances`` names the variables whose noise
+    variance 1 and most of its loadings positive. ``zero_variances`` names the variables whose noise
     variance is zero, and ``independent`` the columns that have no edge. A robust fit's
     ``covariance`` is the matrix that it was fitted to, and its ``bic`` is that of ``score``.
     """
@@ -77,16 +77,16 @@ class FitResult(Result):
     #: For a robust fit: the kind of each column, and in a sentence the statistics that follow.
     kinds: dict[str, str]
     statistics: str
+    assumed: Assumptions
 
     @property
     def boundary(self) -> bool:
         """Whether the optimum lies on the boundary of the parameter space."""
         return bool(self.zero_variances)
 
-    @property
-    def assumed(self) -> Assumptions:
-        """What identifies parts of the graph, besides the data."""
-        return Assumptions(roots=tuple(self.covariance.indicators))
+    def outline(self) -> Outline:
+        """The graph as the summary and the figures show it."""
+        return outline(self.graph, self.assumed)
 
     @cached_property
     def solution(self) -> Solution:
@@ -139,7 +139,8 @@ class Stability(NamedTuple):
     num_resamples: int
     #: For each latent: its measured children, and the share of searches that group just those.
     groups: pd.DataFrame
-    #: For each edge, and each other one seen often: the share of searches that join its ends.
+    #: For each edge, and each other one seen often: the share of searches that join its ends, and
+    #: the shares whose equivalence class points it either way.
     edges: pd.DataFrame
     #: The share of searches in which two columns have a common latent parent.
     together: Float[np.ndarray, "measured measured"]
@@ -149,7 +150,7 @@ class Stability(NamedTuple):
         return {
             "num_resamples": self.num_resamples,
             "groups": self.groups.to_dict("records"),
-            "edges": self.edges.to_dict("records"),
+            "edges": plain(self.edges).to_dict("records"),
             "together": self.together.tolist(),
         }
 
@@ -194,6 +195,8 @@ class SearchResult(Result):
     max_latents: int
     num_candidates: int
     class_size: int | None
+    #: The runners-up seen within 2 of the score, whether or not ``top`` keeps them.
+    num_near_ties: int
     #: For the continuous method, the loss and the constraint's violation at each step.
     traces: pd.DataFrame | None = None
     stability: "Stability | None" = None
@@ -218,10 +221,19 @@ class SearchResult(Result):
     @property
     def assumed(self) -> Assumptions:
         """What identifies parts of the graph, besides the data."""
-        return self.fit.assumed._replace(by_covers=self.by_covers)
+        return self.fit.assumed
+
+    def outline(self) -> Outline:
+        """The graph as the summary and the figures show it."""
+        return self.fit.outline()
+
+    @property
+    def doubtful_arrows(self) -> tuple[Edge, ...]:
+        """The arrows of ``cpdag()`` that some near tie lacks. They are shown as lines."""
+        return self.assumed.doubtful
 
     def cpdag(self) -> CPDAG:
-        """What the data identify: ``graph.cpdag()``, after the atomic operator for a hierarchy."""
+        """What the data and the knowledge identify, after the atomic operator for a hierarchy."""
         return identified(self.graph, self.assumed)
 
     def to_dict(self) -> dict[str, Any]:
@@ -243,6 +255,8 @@ class SearchResult(Result):
             "stability": self.stability and self.stability.to_dict(),
             "num_candidates": self.num_candidates,
             "class_size": self.class_size,
+            "num_near_ties": self.num_near_ties,
+            "doubtful_arrows": list(map(list, self.doubtful_arrows)),
             "alternatives": list(map(self._rival, self.alternatives)),
             "with_pairs": self.with_pairs and self._rival(self.with_pairs),
         }

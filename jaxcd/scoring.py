@@ -56,6 +56,7 @@ class Scores:
         return repr(self.to_frame())
 
 
+@driver.within_memory()
 def score(
     data: Data,
     graphs: Iterable[Graph] | Graph | ArrayLike,

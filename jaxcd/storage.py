@@ -2,10 +2,10 @@
 
 import json
 import os
-import zipfile
-import zlib
+from dataclasses import replace
 from functools import cache
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -19,25 +19,31 @@ from jaxcd.covariance import Covariance
 from jaxcd.errors import DataError
 from jaxcd.graph import Graph, with_covariances
 from jaxcd.knowledge import Knowledge
+from jaxcd.outline import NEAR_TIE, Assumptions, contested, named_after
 from jaxcd.results import Alternative, FitResult, SearchResult, Stability
 from jaxcd_kernels.bayes.sampler import State
+
+# Most of a large result is floats, which hardly compress.
+_ANY_SIZE, _MOST_COMPRESSION = 2**26, 100
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what a result's ``save`` wrote."""
-    try:
-        with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
-            document = json.loads(arrays["document"].tobytes())
-            if document["version"] > VERSION:
-                raise DataError(
-                    f"{path} has format version {document['version']}, and this jaxcd reads up to "
-                    f"{VERSION}. Upgrade jaxcd."
-                )
-            return _decode(document["result"], arrays, document["version"])
-    except DataError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
-        raise DataError(f"{path} is not a result saved by jaxcd, or is damaged.") from error
+    with open(path, "rb") as stream:
+        try:
+            with np.lib.npyio.NpzFile(stream) as arrays, ZipFile(stream) as members:
+                size = sum(member.file_size for member in members.infolist())
+                if size > _ANY_SIZE + _MOST_COMPRESSION * os.fstat(stream.fileno()).st_size:
+                    raise ValueError(f"It would unpack to {size:,} bytes.")
+                document = json.loads(arrays["document"].tobytes())
+                if (version := document["version"]) <= VERSION:
+                    return _decode(document["result"], dict(arrays), version)
+        # Each library has its own errors for a damaged file.
+        except Exception as error:
+            raise DataError(f"{path} is not a result saved by jaxcd, or is damaged.") from error
+    raise DataError(
+        f"{path} has format version {version}, and this jaxcd reads up to {VERSION}. Upgrade jaxcd."
+    )
 
 
 @cache
@@ -45,6 +51,7 @@ def _types() -> dict[str, Any]:
     """All that a file may name, with how to build each from its fields."""
     own = (
         Alternative,
+        Assumptions,
         Draws,
         FitResult,
         Knowledge,
@@ -82,6 +89,8 @@ def _decode(value: Any, arrays: Any, version: int) -> Any:
     parts = {name: _decode(part, arrays, version) for name, part in value["fields"].items()}
     if version < 2:
         parts |= _added_in_2(value["type"], parts)
+    if version < 3:
+        parts |= _added_in_3(value["type"], parts)
     return _types()[value["type"]](**parts)
 
 
@@ -96,3 +105,22 @@ def _added_in_2(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
         empty = {"undetermined": 0, "kinds": {}, "statistics": ""}
         return {"num_samples": parts["covariance"].num_samples, **plain, **empty}
     return {"kinds": {}} if kind == "Posterior" else {}
+
+
+def _added_in_3(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3 a search kept neither its knowledge nor the directions in its resamples."""
+    if kind == "FitResult":
+        return {"assumed": Assumptions(roots=tuple(parts["covariance"].indicators), written=True)}
+    if kind == "Stability":
+        unknown = dict.fromkeys(("first_causes_second", "second_causes_first"), np.nan)
+        return {"edges": parts["edges"].assign(**unknown)}
+    if kind != "SearchResult":
+        return {}
+    fit = parts["fit"]
+    others = [
+        one._replace(graph=named_after(one.graph, fit.graph)) for one in parts["alternatives"]
+    ]
+    ties = [other.graph for other in others if other.delta_score < NEAR_TIE]
+    assumed = Assumptions(parts["model"] == "hierarchical", fit.assumed.roots)
+    fit = replace(fit, assumed=contested(fit.graph, ties, assumed))
+    return {"fit": fit, "alternatives": tuple(others), "num_near_ties": len(ties)}

@@ -10,30 +10,17 @@ import pandas as pd
 
 from jaxcd import formats
 from jaxcd.columns import default_names
-from jaxcd.delimited import MISSING, NUMBER
+from jaxcd.delimited import Dialect
 from jaxcd.errors import DataError, listing
+from jaxcd.header import MISSING, NUMBER
 
 _FOOT_ROWS = 4
-_FEWEST_SCALES = 3
-_USUAL_CODES = (-9999, -999, -99, -9, 99, 999, 9999)
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sums?:?|means?:?|average:?", re.IGNORECASE)
-_ID = re.compile(
-    r"((row|case|subject|participant|respondent|record|person)[ _.]?)?(id|no|nr|number)"
-    r"|row|case|index|obs|subject|participant|respondent",
-    re.IGNORECASE,
-)
 
 
-def read_table(
-    path: Path,
-    *,
-    decimal: str | None = None,
-    encoding: str = "utf-8",
-    sheet: str | None = None,
-    triangle: bool = False,
-) -> pd.DataFrame:
+def read_table(path: Path, dialect: Dialect) -> pd.DataFrame:
     """A file's table, with decimal commas and the usual marks for a missing cell read."""
-    frame = formats.read(path, encoding=encoding, sheet=sheet, triangle=triangle)
+    frame = formats.read(path, dialect)
     text = {
         index: column.astype("string[pyarrow]").str.strip().str.replace("\u2212", "-")
         for index, (_, column) in enumerate(frame.items())
@@ -41,16 +28,14 @@ def read_table(
     }
     text = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
     numeric = [i for i, cells in text.items() if cells.str.fullmatch(NUMBER.pattern).all()]
-    decimal = decimal or _decimal_mark((text[index] for index in numeric), path)
-    if decimal == ",":
-        floats = frame.select_dtypes(float)
-        _refuse_points(floats.columns[(floats.fillna(0) % 1 != 0).any()], path)
+    decimal = dialect.decimal or _decimal_mark((text[index] for index in numeric), path)
+    points = frame.attrs.pop("points", [])
     for index, cells in text.items():
         if index in numeric:
             cells = _without_thousands(cells, decimal)
             if decimal == ",":
                 if cells.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").any():
-                    _refuse_points([str(cells.name)], path)
+                    points.append(cells.name)
                 cells = cells.str.replace(",", ".")
             with suppress(ValueError):
                 frame.isetitem(index, cells.astype("float64[pyarrow]").astype(float))
@@ -58,24 +43,18 @@ def read_table(
         elif cells.dropna().str.lower().isin(("true", "false")).all():
             cells = cells.str.lower().map({"true": 1.0, "false": 0.0})
         frame.isetitem(index, cells.astype(object).where(cells.notna(), np.nan))
-    if not triangle:
+    if decimal == "," and points:
+        raise DataError(
+            f"{path} has decimal commas, but points in column {listing(dict.fromkeys(points))}. "
+            "Save it with one decimal mark and no thousands separator."
+        )
+    if not dialect.triangle:
         _refuse_summary(frame, path)
     return frame
 
 
-def label_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns that label or count the rows, and so are not variables."""
-    labels = []
-    for index, (name, column) in enumerate(frame.items()):
-        counter = column.dtype.kind in "iu" and len(column) > 10 and (column.diff()[1:] == 1).all()
-        unnamed = index == 0 and name in ("", "Unnamed: 0", "...1")
-        if counter or ((unnamed or _ID.fullmatch(name)) and _could_label(name, column, unnamed)):
-            labels.append(name)
-    return labels
-
-
 def without_codes(frame: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
-    """Make the declared codes missing. Unless one is "none", refuse a value that looks like one."""
+    """Make the declared codes missing."""
     values = pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce").dropna().tolist()
 
     def cleaned(column: pd.Series) -> pd.Series:
@@ -85,18 +64,15 @@ def without_codes(frame: pd.DataFrame, codes: Sequence[str]) -> pd.DataFrame:
             coded = words.isin(codes) | pd.to_numeric(words, errors="coerce").isin(values)
         return column.mask(coded) if coded.any() else column
 
-    if codes and frame.size:
-        frame = pd.concat([cleaned(column) for _, column in frame.items()], axis=1)
-    if "none" not in codes:
-        _refuse_codes(frame)
-        _refuse_nines(frame)
-    return frame
+    if not (codes and frame.size):
+        return frame
+    return pd.concat([cleaned(column) for _, column in frame.items()], axis=1)
 
 
 def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     """A square matrix from a file that may label its rows and may give only one triangle."""
     if frame.shape[1] == len(frame) + 1:
-        labels = frame.iloc[:, 0].astype(str)
+        labels = frame.iloc[:, 0].astype(str).str.removesuffix(".0")
         frame = frame.iloc[:, 1:].set_axis(labels)
         if frame.columns.tolist() == default_names(len(frame) + 1)[1:]:
             frame = frame.set_axis(labels, axis=1)
@@ -105,47 +81,6 @@ def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.shape[0] != frame.shape[1]:
         return frame
     return frame.where(frame.notna(), frame.to_numpy().T)
-
-
-def _could_label(name: str, column: pd.Series, unnamed: bool) -> bool:
-    """A score may be called "NO" or "Index" too, but its values repeat or have fractions."""
-    whole = column.dtype.kind != "f" or (column.dropna() % 1 == 0).all()
-    varied = column.is_unique or (name.lower().endswith("id") and column.nunique() > 10)
-    return bool(whole and (unnamed or varied))
-
-
-def _refuse_codes(frame: pd.DataFrame) -> None:
-    """Raise if a usual code lies beyond a column's other values by over twice their range."""
-    for name, column in frame.items():
-        values = pd.to_numeric(column, errors="coerce") if column.dtype.kind == "O" else column
-        if values.dtype.kind in "iuf" and (ends := {values.min(), values.max()} & {*_USUAL_CODES}):
-            rest = values[~values.isin(_USUAL_CODES)]
-            spread = rest.max() - rest.min()
-            for code in sorted(ends) if rest.count() > len(values) / 2 else ():
-                if max(rest.min() - code, code - rest.max()) > 2 * spread > 0:
-                    raise DataError(
-                        f"Column {name!r} holds {code:g}, far from its other values, like a code "
-                        f"for a missing answer. Declare it with --missing-codes {code:g}, or add "
-                        "'none' to --missing-codes if it is a real value."
-                    )
-
-
-def _refuse_nines(frame: pd.DataFrame) -> None:
-    """Raise if several rating scales end at one value and then jump to 8 or 9."""
-    scales: dict[float, list[str]] = {}
-    for name, column in frame.select_dtypes("number").items():
-        if column.max() in (8, 9) and column.dropna().isin(range(10)).all():
-            top = column[column < 8].max()
-            if column[column > top].min() > top + 1:
-                scales.setdefault(top, []).append(name)
-    for top, names in scales.items():
-        if len(names) >= _FEWEST_SCALES:
-            code = frame[names[0]].max()
-            raise DataError(
-                f"The columns {listing(names)} go up to {top:g} and then jump to {code:g}, like a "
-                f"code for a missing answer. Declare it with --missing-codes {code:g}, or add "
-                "'none' to --missing-codes if it is a real value."
-            )
 
 
 def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:
@@ -185,11 +120,3 @@ def _without_thousands(cells: pd.Series, decimal: str) -> pd.Series:
     rest = r"(,\d{3})+(\.\d*)?" if decimal == "." else r"((\.\d{3})+,\d*|(\.\d{3}){2,})"
     grouped = cells.str.fullmatch(r"[-+]?\d{1,3}" + rest, na=False)
     return cells.mask(grouped, cells.str.replace(separator, ""))
-
-
-def _refuse_points(names: Sequence[str], path: Path) -> None:
-    if len(names):
-        raise DataError(
-            f"{path} has decimal commas, but points in column {listing(names)}. "
-            "Save it with one decimal mark and no thousands separator."
-        )

@@ -1,6 +1,10 @@
 import io
 import json
+import os
+import subprocess
+import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,3 +156,48 @@ def test_an_unproven_answer_is_written(run, monkeypatch):
 def test_exact_fits_are_not_resampled(run):
     words = ["--example", "holzinger", "--criterion", "dimension", "--bootstrap", 2]
     assert "no resample" in run("search", *words, status=2)
+
+
+def test_force_removes_an_earlier_runs_files_but_not_the_input(run, tmp_path, holzinger):
+    holzinger.to_csv(tmp_path / "pairs.csv", index=False)
+    for name in ("stability.png", "stable_edges.csv", "notes.txt"):
+        (tmp_path / name).touch()
+    run("fit", tmp_path / "pairs.csv", "--graph", MODEL, "--out", tmp_path, "--force")
+    left = {path.name for path in tmp_path.iterdir()}
+    assert {"pairs.csv", "notes.txt"} <= left and not {"stability.png", "stable_edges.csv"} & left
+
+
+def test_a_full_device_gives_a_message(run, monkeypatch):
+    def launch(*arguments, **options):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    monkeypatch.setattr("jaxcd.engine.driver.launch", launch)
+    assert "Out of memory" in run("search", "--example", "holzinger", status=2)
+
+
+def test_the_cache_of_programs_is_bounded(run, tmp_path, monkeypatch):
+    for age in range(5):
+        (path := tmp_path / f"{age}-cache").write_bytes(bytes(100))
+        os.utime(path, (1000 - age, 0))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setattr("jax.config.update", lambda *arguments: None)
+    monkeypatch.setattr("jaxcd.commands.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("jaxcd.commands._CACHE_BYTES", 250)
+    run("simulate", "--num-samples", 5)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0-cache", "1-cache"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_during_the_first_compilation_is_no_crash(tmp_path):
+    code = (
+        "import os, signal, sys, threading, jax.monitoring, jaxcd.cli\n"
+        "press = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))\n"
+        "def heard(event, seconds, fun_name='', **rest):\n"
+        "    if 'mlir' in event and 'best_fits' in fun_name and not press.ident: press.start()\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "jax.monitoring.register_event_duration_secs_listener(heard)\n"
+        "sys.exit(jaxcd.cli.main(['search', '--example', 'holzinger', '--quiet']))"
+    )
+    fresh = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code], env=fresh, capture_output=True)
+    assert done.returncode == 130 and not done.stderr

@@ -1,7 +1,10 @@
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxcd
 from jaxcd import DataError, Knowledge, simulate
@@ -73,3 +76,16 @@ def test_contradictions_and_mistakes_are_named(text, message):
 def test_what_a_class_cannot_hold_is_refused(holzinger, model, facts, message):
     with pytest.raises(DataError, match=message):
         jaxcd.search(holzinger, model=model, knowledge=Knowledge(**facts))
+
+
+@pytest.mark.parametrize("depth", [3, 5000])
+def test_nested_toml_is_refused(depth):
+    with pytest.raises(DataError, match=r"nested|list of lists"):
+        Knowledge.from_toml("together = " + "[" * depth + "]" * depth)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(["tiers=", "required=", *"[[]],{}1\n", '"a"', '"b"', '["a","b"]'])))
+def test_any_toml_gives_knowledge_or_an_error(pieces):
+    with suppress(DataError):
+        assert all(len(edge) == 2 for edge in Knowledge.from_toml("".join(pieces)).required)

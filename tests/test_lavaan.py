@@ -56,3 +56,7 @@ def test_any_graph_and_any_names_round_trip(seed, names):
 def test_what_a_dag_cannot_hold_is_refused(syntax, message):
     with pytest.raises(DataError, match=message):
         Graph.from_lavaan(syntax)
+
+
+def test_a_backslash_in_a_comment_is_no_name():
+    assert Graph.from_lavaan('# a stands for "C:\\data"\na ~ b').edges == (("b", "a"),)

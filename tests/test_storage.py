@@ -1,8 +1,11 @@
 """Files of every format version must keep loading. They hold analyses of the example data."""
 
 import shutil
+from contextlib import suppress
+from operator import mul
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxcd
@@ -44,3 +47,23 @@ def test_a_search_of_version_2():
     assert result.fit.kinds["band"] == "nominal" and result.fit.kinds["x7"] == "ordinal"
     assert "band -> x4" in str(result) and "Polychoric" in result.statistics
     assert result.score != result.bic and result.to_dict()["measured"][3] == "band"
+
+
+def test_a_damaged_file_is_refused_or_whole(tmp_path, generator):
+    whole, path = (STORED / "search_2.jaxcd").read_bytes(), tmp_path / "damaged.jaxcd"
+    expected = str(jaxcd.load(STORED / "search_2.jaxcd"))
+    for place in [*range(60), *range(len(whole) - 200, len(whole))]:
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << generator.integers(8)
+        path.write_bytes(damaged)
+        with suppress(jaxcd.DataError):
+            assert str(jaxcd.load(path)) == expected
+
+
+@pytest.mark.parametrize("document", [(b" ", 10**8), (b"[", 10**5), (b'{"version": 99}', 1)])
+def test_a_huge_deep_or_later_file_is_refused(tmp_path, document):
+    np.savez_compressed(
+        path := tmp_path / "odd.npz", document=np.frombuffer(mul(*document), np.uint8)
+    )
+    with pytest.raises(jaxcd.DataError, match=r"damaged|Upgrade"):
+        jaxcd.load(path)

@@ -1,8 +1,16 @@
+import csv
+import io
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jaxcd import Covariance, DataError, tables
 from jaxcd.columns import numbers
+from jaxcd.delimited import Dialect
+from jaxcd.screening import label_columns
 
 CLEAN = "alpha,beta,gamma\n1.5,2,3\n-4,,6.25\n7,8,9\n1,0,1\n"
 VALUES = [[1.5, 2, 3], [-4, np.nan, 6.25], [7, 8, 9], [1, 0, 1]]
@@ -11,7 +19,7 @@ VALUES = [[1.5, 2, 3], [-4, np.nan, 6.25], [7, 8, 9], [1, 0, 1]]
 def read(tmp_path, content, **options):
     path = tmp_path / "table.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tables.read_table(path, **options)
+    return tables.read_table(path, Dialect(**options))
 
 
 @pytest.mark.parametrize(
@@ -60,12 +68,12 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
 
 def test_row_names_without_a_heading(tmp_path):
     frame = read(tmp_path, '"a" "b"\n"1" 5 6\n"2" 7 8\n')
-    assert tables.label_columns(frame) == [""] and frame["b"].tolist() == [6, 8]
+    assert label_columns(frame) == [""] and frame["b"].tolist() == [6, 8]
 
 
 def test_a_score_with_a_name_like_a_label_is_kept(tmp_path):
     frame = read(tmp_path, "case,NO,Index\n17,1,0.5\n5,2,0.7\n9,1,0.1\n")
-    assert tables.label_columns(frame) == ["case"]
+    assert label_columns(frame) == ["case"]
 
 
 def test_thousands_separators_go(tmp_path):
@@ -102,3 +110,91 @@ def test_an_ambiguous_comma_needs_an_option(tmp_path):
 def test_doubtful_files_are_refused(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         Covariance.from_data(read(tmp_path, content))
+
+
+@pytest.mark.parametrize("scale", ["continuous", "rating"])
+@pytest.mark.parametrize(
+    "names",
+    [range(2011, 2020), range(400, 445, 5), [f"{a}.{b}" for a in "123" for b in "123"]],
+)
+def test_numbers_as_names_are_no_row(holzinger, tmp_path, names, scale):
+    table = holzinger.round() if scale == "rating" else holzinger
+    content = table.set_axis(names, axis=1).to_csv(index=False)
+    try:
+        frame = read(tmp_path, content)
+    except DataError as error:
+        assert "--header 1" in str(error) and scale == "continuous" and "1.1" in names
+        frame = read(tmp_path, content, header=1)
+    assert list(frame) == list(map(str, names))
+    np.testing.assert_allclose(frame, table)
+
+
+def test_any_real_row_may_come_first_without_a_header(holzinger, tmp_path):
+    for first in range(0, 280, 7):
+        for table in (holzinger[first:], holzinger[first:].round()):
+            assert len(read(tmp_path, table.to_csv(index=False, header=False))) == len(table)
+
+
+def test_the_header_and_the_separator_can_be_given(tmp_path):
+    counting = "1:2:3\n" + "3:1:2\n1:3:3\n" * 10
+    with pytest.raises(DataError, match="--header none"):
+        read(tmp_path, counting, separator=":")
+    assert read(tmp_path, counting, separator=":", header=0).shape == (21, 3)
+    assert list(read(tmp_path, "9:9:9\n\n" + counting, separator=":", header=3)) == list("123")
+
+
+def test_further_header_rows_are_skipped_and_named(tmp_path):
+    names, rows = 'alpha,"Age\nyears",gamma', CLEAN.partition("\n")[2]
+    wording = 'Progress,"How old,\nin years?",Agree?\n' + '"{""ImportId"":""a""}",' * 2 + "c\n"
+    frame = read(tmp_path, f"{names}\n" + wording + rows)
+    assert list(frame) == ["alpha", "Age years", "gamma"] and "row 6" in frame.attrs["note"]
+    np.testing.assert_array_equal(numbers(frame), VALUES)
+
+
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_a_list_in_a_cell_is_no_separator(tmp_path, skipped):
+    lines = [f"{line},phone;laptop" for line in CLEAN.splitlines()[1:]]
+    frame = read(tmp_path, "\n".join(["a,b,c,devices", *lines][skipped:]))
+    np.testing.assert_array_equal(numbers(frame.iloc[:, :3]), VALUES)
+
+
+def test_labels_for_answers_are_explained(tmp_path):
+    rows = ["Agree,Disagree,Neutral", "Disagree,Neutral,Agree", "Neutral,Agree,Agree"]
+    with pytest.raises(DataError, match=r"answers are labels.*Export numeric values"):
+        Covariance.from_data(read(tmp_path, "\n".join(["a,b,c", *rows * 5])))
+
+
+@settings(max_examples=250)
+@given(st.data())
+def test_any_dialect_gives_the_numbers_or_an_error(tmp_path_factory, data):
+    def pick(*options):
+        return data.draw(st.sampled_from(options))
+
+    generator = np.random.default_rng(data.draw(st.integers(0, 10**6)))
+    shape = pick(3, 12, 40), pick(2, 3, 8)
+    values = (generator.normal(size=shape) * pick(1, 3000)).round(pick(0, 1, 3))
+    values[1:][generator.random(values[1:].shape) < pick(0, 0.1)] = np.nan
+    values = values[~np.isnan(values).all(1)]
+    decimal, gap, text = pick(".", ","), pick("NA", "n/a", "."), io.StringIO()
+    note = pick([], ["phone;laptop"], ["yes, I\nthink so"], ['5" disk'], ["a|b\tc"])
+    rows = [[f"{x:.10g}".replace(".", decimal).replace("nan", gap) for x in row] for row in values]
+    names = [f"item {number}" for number in range(shape[1])] + ["note"] * len(note)
+    top = [*pick([], [["Results"], []], [["Wave 2, spring"]]), names] if pick(1, 0) else []
+    quoting, end = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL), pick("\n", "\r\n")
+    writer = csv.writer(text, delimiter=pick(*",;\t| "), quoting=quoting, lineterminator=end)
+    writer.writerows(top + [row + note for row in rows])
+    with suppress(DataError):
+        frame = read(tmp_path_factory.getbasetemp(), text.getvalue())
+        np.testing.assert_allclose(numbers(frame.iloc[:, : shape[1]]), values)
+        assert not top or list(frame) == names
+
+
+@settings(max_examples=250)
+@given(
+    st.lists(st.sampled_from([*',;\t "\n\r.-\0\ufeffe', "1", "25", "a", "NA", "inf"])),
+    st.booleans(),
+)
+def test_any_text_gives_a_table_or_an_error(tmp_path_factory, pieces, triangle):
+    with suppress(DataError):
+        frame = read(tmp_path_factory.getbasetemp(), "".join(pieces), triangle=triangle)
+        assert numbers(frame).shape == frame.shape

@@ -1,5 +1,6 @@
 """Start chains, and advance them on all workers."""
 
+import time
 from functools import partial
 
 import jax
@@ -17,8 +18,10 @@ from jaxcd.engine import driver, hosts
 from jaxcd_kernels.bayes import ranks, sampler
 from jaxcd_kernels.rules import EdgeRules
 
-#: The sweeps between two returns to the host.
+#: The sweeps that share a random key, and the most between two returns to the host.
 CHUNK = 50
+# In nominal seconds, the most work between two looks at the clock.
+_SLICE = 3.0
 
 # A chain can take thousands of sweeps to leave a poor optimum, so its climb restarts this often:
 # the fewest, the most, and between them a number of pairs of variables to spend.
@@ -29,8 +32,11 @@ _MOST_CLIMBS = 8
 _SPARE_SLOTS = 12
 
 
-def start(target: Target, chains: int, seed: int) -> sampler.State:
-    """Each chain at the local optimum that a greedy search reaches from its own random order."""
+def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.State:
+    """Each chain at the local optimum that a greedy search reaches from its own random order.
+
+    The searches share the time until ``deadline``, and one that is cut short gives its best so far.
+    """
     size, count = target.num_ordinary, target.scores.shape[1]
     # The search sees what the nominal columns leave, and a chain starts with all of their edges.
     ordinary, design = np.split(target.scores, [size])
@@ -45,9 +51,15 @@ def start(target: Target, chains: int, seed: int) -> sampler.State:
         generator = np.random.default_rng([seed, number])
         order = generator.permutation(size).tolist()
         restarts = int(np.clip(_RESTART_PAIRS // size**2, *_RESTARTS))
-        return min(families.search(scores, generator, restarts, order))
+        seen, now = [], time.monotonic()
+        for found in families.search(scores, generator, restarts, order):
+            seen.append(found)
+            if hosts.is_past(now + (deadline - now) / (climbs - number)):
+                break
+        return min(seen)
 
-    optima = list(map(climb, range(min(chains, _MOST_CLIMBS))))
+    climbs = min(chains, _MOST_CLIMBS)
+    optima = list(map(climb, range(climbs)))
 
     def one(chain: int) -> sampler.State:
         best, latent = optima[chain % len(optima)], target.scores
@@ -63,6 +75,11 @@ def start(target: Target, chains: int, seed: int) -> sampler.State:
     return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
 
 
+def sweep_cost(num_nodes: int, num_rows: int) -> float:
+    """The nominal seconds of one sweep of one chain."""
+    return 5e-4 + 2.5e-7 * num_nodes * num_rows + 2e-6 * num_nodes**2
+
+
 def slots_for(num_parents: int, num_nodes: int) -> int:
     """Room for more parents than any node has, in few sizes, since each must compile."""
     width = -(-(num_parents + _SPARE_SLOTS) // 8) * 8
@@ -70,14 +87,18 @@ def slots_for(num_parents: int, num_nodes: int) -> int:
 
 
 def advance(
-    target: Target, states: sampler.State, width: int, seed: int, chunk: int
+    target: Target, states: sampler.State, width: int, seed: int, done: int
 ) -> tuple[sampler.State, draws.Draws, int]:
-    """One chunk of sweeps: the new states, the draws, and the slots that were used.
+    """The next sweeps after ``done``: the new states, the draws, and the slots that were used.
 
-    If a node ever fills its slots, the chunk is made again with more, so they never truncate.
+    If a node ever fills its slots, the sweeps are made again with more, so they never truncate.
     """
     chains, size = states.order.shape
     length = 1 if driver.on_cpu() else -(-chains // (len(driver.devices()) * hosts.size()))
+    room = driver.batch_size(1) * _SLICE / (chains * sweep_cost(*target.levels.shape))
+    count = max(count for count in (CHUNK, 25, 10, 5, 2, 1) if count <= max(room, 1))
+    chunk, first = divmod(done, CHUNK)
+    numbers = np.arange(first, min(first + count, CHUNK))
     keys = np.array(
         [np.random.SeedSequence([seed, chain, chunk]).generate_state(2) for chain in range(chains)]
     )
@@ -88,7 +109,7 @@ def advance(
 
     def work(piece: slice) -> tuple:
         some = driver.take((keys, states), piece)
-        return driver.map_rows(sweeps, (width, alike), some, length, *shared)
+        return driver.map_rows(sweeps, (width, alike), some, length, numbers, *shared)
 
     while True:
         jobs = driver.split(chains, length, length)
@@ -107,13 +128,14 @@ def sweeps(
     width: int,
     alike: bool | None,
     chains: tuple[Array, sampler.State],
+    numbers: Array,
     levels: Array,
     prior: sampler.Prior,
     rules: EdgeRules,
     ranked: Array,
     indicators: Array | None,
 ) -> tuple[sampler.State, tuple[Array, ...]]:
-    """The compiled program: a chunk of sweeps for a batch of keys and states."""
+    """The compiled program: the sweeps with these numbers, for a batch of keys and states."""
 
     def sweep(key: Array, state: sampler.State, index: Array) -> tuple[sampler.State, tuple]:
         state, info = sampler.step(
@@ -131,7 +153,7 @@ def sweeps(
 
     def run(chain: tuple[Array, sampler.State]) -> tuple:
         key = jax.random.wrap_key_data(chain[0], impl="threefry2x32")
-        return jax.lax.scan(partial(sweep, key), chain[1], jnp.arange(CHUNK))
+        return jax.lax.scan(partial(sweep, key), chain[1], numbers)
 
     # A lone chain keeps its branches, which vmap would turn into selections.
     return (jax.vmap(run) if len(chains[0]) > 1 else partial(jax.lax.map, run))(chains)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import sparse
 
 _CELLS_AT_ONCE = 2**22
@@ -44,12 +44,6 @@ class Draws(NamedTuple):
         """The share of draws that hold each directed edge."""
         counts = np.bincount(self.effects.indices, minlength=self.num_nodes**2)
         return counts.reshape(self.num_nodes, -1) / len(self.orders)
-
-    def adjacent(self, first: np.ndarray, second: np.ndarray) -> Bool[np.ndarray, "rows pairs"]:
-        """Whether each draw joins each pair."""
-        size = self.num_nodes
-        both = self.effects[:, first * size + second] + self.effects[:, second * size + first]
-        return (both != 0).toarray()
 
 
 def from_sweeps(effects: np.ndarray, orders: np.ndarray, log_posterior: np.ndarray) -> Draws:

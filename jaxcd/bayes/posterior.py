@@ -14,11 +14,13 @@ from jaxcd.bayes.runs import Run
 from jaxcd.errors import DataError, check_known
 from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
-from jaxcd.outline import Assumptions
+from jaxcd.outline import NEAR_TIE, Assumptions, Outline, identified, outline
 from jaxcd.results import FORMAT_VERSION, Result, graph_dict, plain
 
 if TYPE_CHECKING:
     import xarray
+
+_ODDS = np.exp(NEAR_TIE / 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +49,14 @@ class Posterior(Result):
     @property
     def assumed(self) -> Assumptions:
         """What identifies parts of a graph, besides the data."""
-        return Assumptions(roots=self.nominal)
+        return Assumptions(roots=self.nominal, knowledge=self.knowledge)
+
+    def outline(self) -> Outline:
+        """The median graph, with an arrow only where its class has one that the draws favour."""
+        chance = self.edge_probability
+        arrows = identified(self.median_graph(), self.assumed).directed
+        doubtful = [(a, b) for a, b in arrows if chance.at[a, b] < _ODDS * chance.at[b, a]]
+        return outline(self.median_graph(), self.assumed._replace(doubtful=tuple(doubtful)))
 
     @property
     def edge_probability(self) -> pd.DataFrame:
@@ -125,22 +134,26 @@ class Posterior(Result):
 
     @cached_property
     def convergence(self) -> convergence.Convergence:
-        """The largest R-hat over the log posterior and the pairs with probability 0.05 to 0.95."""
+        """The worst of the log posterior and the links and arrows with probability 0.05 to 0.95."""
         return convergence.assess(self.draws, self.run.plan.chains)
 
     @property
     def converged(self) -> bool:
-        """Whether that R-hat is at most 1.05."""
+        """Whether every R-hat there is at most 1.05, and every effective size 100 or more."""
         return self.convergence.reached
 
     def diagnostics(self) -> pd.DataFrame:
-        """The split R-hat and effective sample size of each pair's adjacency indicator."""
+        """The split R-hat and effective sample size of each pair's link, and of its arrows."""
         first, second = np.triu_indices(len(self.names), 1)
-        r_hat, ess = convergence.of_pairs(self.draws, self.run.plan.chains, first, second)
+        (r_hat, ess), *arrows = (
+            convergence.of_edges(self.draws, self.run.plan.chains, *edges)
+            for edges in ((first, second, False), (first, second, True), (second, first, True))
+        )
         names = np.array(self.names, object)
         index = pd.MultiIndex.from_arrays([names[first], names[second]], names=["first", "second"])
         probability = self.adjacency_probability.to_numpy()[first, second]
-        return pd.DataFrame({"probability": probability, "r_hat": r_hat, "ess": ess}, index)
+        table = pd.DataFrame({"probability": probability, "r_hat": r_hat, "ess": ess}, index)
+        return table.assign(arrow_r_hat=np.max(arrows, 0)[0], arrow_ess=np.min(arrows, 0)[1])
 
     def traces(self) -> dict[str, Float[np.ndarray, "chains draws"]]:
         """The log posterior and the number of edges along each chain."""
@@ -151,26 +164,9 @@ class Posterior(Result):
 
     def to_datatree(self) -> "xarray.DataTree":
         """The draws for ArviZ: ``weight`` and ``edge`` by cause and effect, and the traces."""
-        import xarray
+        from jaxcd.bayes import datatree
 
-        size, axes = len(self.names), ("chain", "draw")
-        weight = self._by_chain(self.draws.effects.toarray().reshape(-1, size, size))
-        traces = self.traces()
-        numbers = {
-            axis: np.arange(length) for axis, length in zip(axes, weight.shape, strict=False)
-        }
-        variables = {
-            "weight": ((*axes, "cause", "effect"), weight),
-            "edge": ((*axes, "cause", "effect"), (weight != 0).astype(np.int8)),
-            "num_edges": (axes, traces["num_edges"]),
-        }
-        labels = {**numbers, "cause": list(self.names), "effect": list(self.names)}
-        return xarray.DataTree.from_dict(
-            {
-                "posterior": xarray.Dataset(variables, labels),
-                "sample_stats": xarray.Dataset({"lp": (axes, traces["log_posterior"])}, numbers),
-            }
-        )
+        return datatree.of(self.draws, self.names, self.traces())
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON. The graph's keys describe the median graph."""
@@ -184,6 +180,7 @@ class Posterior(Result):
             "kinds": self.kinds,
             "converged": self.converged,
             "r_hat": plain(pd.Series([self.convergence.r_hat]))[0],
+            "ess": self.convergence.ess,
             "chains": self.run.plan.chains,
             "sweeps": self.run.sweeps,
             "adjacency_probability": self.adjacency_probability.to_numpy().tolist(),

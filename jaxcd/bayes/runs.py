@@ -68,14 +68,12 @@ class Run:
         return self.all_draws().take(slice(first * self.plan.chains, last))
 
     def advanced(self, target: Target) -> "Run":
-        """The run one chunk later. This one stays whole, in case of an interruption."""
-        plan, chunk = self.plan, self.sweeps // chains.CHUNK
-        states, new, width = chains.advance(target, self.states, self.width, plan.seed, chunk)
-        numbers = self.sweeps + np.arange(chains.CHUNK).repeat(plan.chains)
+        """The run some sweeps later. This one stays whole, in case of an interruption."""
+        plan = self.plan
+        states, new, width = chains.advance(target, self.states, self.width, plan.seed, self.sweeps)
+        numbers = self.sweeps + np.arange(len(new.orders)) // plan.chains
         parts = [*self.parts, new.take(np.flatnonzero(numbers % self.thinning == 0))]
-        run = replace(
-            self, states=states, width=width, parts=parts, sweeps=self.sweeps + chains.CHUNK
-        )
+        run = replace(self, states=states, width=width, parts=parts, sweeps=int(numbers[-1]) + 1)
         if plan.draws is not None:
             run.finished = run.sweeps >= (plan.fixed_warmup or 0) + plan.draws
             return run

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxcd import columns, storage
+from jaxcd import columns, screening, storage
 from jaxcd.bayes import chains as chain_engine
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
@@ -28,8 +28,13 @@ MAX_STORED = 2 * 10**8
 # The default cap, in nominal seconds of one core for each chain.
 _WORK = 250.0
 _SAVE_EVERY = 30.0
+# In seconds: how far a time limit may be overrun, and what the starts get under any limit.
+_GRACE, _LEAST_FOR_STARTS = 10.0, 2.0
+# With the ranking of the table, the first sweep costs as much as so many.
+_FIRST_SWEEP = 4
 
 
+@driver.within_memory()
 def sample(
     data: pd.DataFrame | ArrayLike,
     *,
@@ -44,6 +49,7 @@ def sample(
     max_sweeps: int | None = None,
     time_limit: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    screen: bool = True,
     progress: bool = False,
 ) -> Posterior:
     """Sample the NPN-DAG-HS posterior over DAGs, from the order within each column alone.
@@ -52,9 +58,10 @@ def sample(
     standardised values as they are, for comparison. A column with few values is read as a cut of a
     Gaussian, unless its effects show that it acts by its own value, as a treatment does. ``kinds``
     settles that, as ``"ordinal"`` or ``"discrete"``, or declares a column ``"nominal"``.
+    Row labels and missing codes are refused, unless ``screen`` is false.
 
     Each chain makes ``warmup`` sweeps and then ``draws`` more. Without ``draws`` the run goes
-    on until R-hat is at most 1.05, or until ``max_sweeps``, whose default falls with the table's
+    on until it has converged, or until ``max_sweeps``, whose default falls with the table's
     size. After ``time_limit`` seconds, or at Ctrl-C, the draws so far are returned.
 
     The run is saved at ``checkpoint`` as it goes. The same call resumes it from there, and gives
@@ -63,17 +70,25 @@ def sample(
     check_choice("likelihood", likelihood, ("rank", "gaussian"))
     check_count("chains", chains, 1)
     check_count("seed", seed, 0)
-    for name, value, least in (
+    for name, value, fewest in (
         ("warmup", warmup, 0),
         ("draws", draws, 4),
         ("max_sweeps", max_sweeps, 1),
     ):
         if value is not None:
-            check_count(name, value, least)
-    deadline = time.monotonic() + check_seconds(time_limit)
+            check_count(name, value, fewest)
+    deadline = time.monotonic() + (seconds := check_seconds(time_limit))
     frame, knowledge = _table(data), as_knowledge(knowledge)
+    least = _FIRST_SWEEP * chains * chain_engine.sweep_cost(*frame.shape[::-1])
+    if (least := least / driver.batch_size(driver.num_shards())) > seconds + _GRACE:
+        raise DataError(
+            f"The first draw from this table takes about {least:.0f} s, and time_limit is "
+            f"{seconds:g}. Allow more time, or use fewer rows or chains."
+        )
     path = None if checkpoint is None else Path(checkpoint)
     saved = _saved(path)
+    if screen and not saved:
+        screening.screen(frame, kinds, labels=True, wild=likelihood != "rank")
     target = Target.of(
         frame,
         kinds,
@@ -92,11 +107,11 @@ def sample(
             f"variables may be {MAX_STORED:,} at most. Ask for fewer."
         )
     if max_sweeps is None:
-        cost = 5e-4 + 2.5e-7 * size * count + 2e-6 * size**2
+        cost = chain_engine.sweep_cost(size, count)
         max_sweeps = (warmup or 0) + (10**12 if draws else int(np.clip(_WORK / cost, 2000, 10**5)))
 
     plan = Plan(int(chains), warmup and int(warmup), draws and int(draws), int(seed))
-    run = _begin(target, plan, saved, target.fingerprint(likelihood == "rank"), path)
+    run = _begin(target, plan, saved, target.fingerprint(likelihood == "rank"), path, deadline)
     note = f"{frame.attrs.get('note', '')} {target.note}".strip()
     hosts.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
 
@@ -147,14 +162,22 @@ def _saved(path: Path | None) -> Posterior | None:
 
 
 def _begin(
-    target: Target, plan: Plan, saved: Posterior | None, fingerprint: str, path: Path | None
+    target: Target,
+    plan: Plan,
+    saved: Posterior | None,
+    fingerprint: str,
+    path: Path | None,
+    deadline: float,
 ) -> Run:
     """The saved run if there is one, and otherwise a new one."""
     if saved:
         if (saved.run.fingerprint, saved.run.plan) != (fingerprint, plan):
             raise _foreign(path)
+        saved.run.finished &= plan.draws is not None or saved.converged
         return saved.run
-    states = chain_engine.start(target, plan.chains, plan.seed)
+    now = time.monotonic()
+    until = now + max((deadline - now) / 2, _LEAST_FOR_STARTS)
+    states = chain_engine.start(target, plan.chains, plan.seed, until)
     width = chain_engine.slots_for(int(states.adjacency.sum(1).max()), len(target.levels))
     return Run(plan, fingerprint, states, width, [])
 

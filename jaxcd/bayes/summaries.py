@@ -1,6 +1,7 @@
 """Single graphs that stand for a posterior."""
 
 from collections import Counter
+from hashlib import blake2b
 
 import numpy as np
 from jaxtyping import Bool
@@ -35,7 +36,8 @@ def map_graph(draws: Draws) -> Bool[np.ndarray, "nodes nodes"]:
     the posterior factorises by node, so there each node takes its most frequent parent set that
     the order allows, in the sampled order where their frequencies multiply to the most.
     """
-    keys = [hash(row.tobytes()) for block in draws.matrices() for row in class_keys(block != 0)]
+    rows = (row for block in draws.matrices() for row in class_keys(block != 0))
+    keys = [blake2b(row.tobytes(), digest_size=12).hexdigest() for row in rows]
     _, first, counts = np.unique(keys, return_index=True, return_counts=True)
     if counts.max() >= _RECURS:
         return next(draws.take(first[[counts.argmax()]]).matrices())[0] != 0

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -18,7 +19,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from jaxcd import interrupts
 from jaxcd.engine import hosts
+from jaxcd.errors import DataError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -107,8 +110,7 @@ def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[R
         with hosts.within_job(), jax.default_device(chosen):
             return work(job)
 
-    # On small matrices BLAS's own threads only spin, and cut the workers' speed to a third.
-    with _blas().limit(limits=1, user_api="blas"):
+    with _one_blas_thread():
         if len(jobs) <= 1 and hosts.size() == 1:
             yield from map(work, jobs)
             return
@@ -127,7 +129,7 @@ def launch(
     The results stay there. With ``donate`` they take over the memory of the first argument.
     """
     # The default device is part of the compilation key, so it is always set.
-    with jax.enable_x64(True), jax.default_device(devices()[0]):
+    with jax.enable_x64(True), jax.default_device(devices()[0]), interrupts.deferred():
         return _jit(kernel, static, on_cpu(), (), donate)(*arguments)
 
 
@@ -159,7 +161,7 @@ def map_rows(
         dealt = jax.tree.map(lambda part: _dealt(part[low : low + real], sizes, length), rows)
         if len(fleet) == 1:
             return take(call(kernel, static, dealt, *shared), slice(real))
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), interrupts.deferred():
             found = jax.device_get(_jit(kernel, static, on_cpu(), fleet, False)(dealt, *shared))
         return take(found, (np.arange(length) < np.array(sizes)[:, None]).ravel())
 
@@ -196,6 +198,41 @@ def progress_bar(shown: bool, unit: str, total: int | None = None) -> tqdm:
         mininterval=0.5,
         smoothing=0,
     )
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Turn a lack of memory, on the host or a device, into a message."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        cause = str(error).lower()
+        if isinstance(error, MemoryError) or "resource_exhausted" in cause or "of memory" in cause:
+            raise DataError(
+                "Out of memory. Use fewer columns, rows or chains, or close other programs. If a "
+                "GPU is too small or is shared, JAX_PLATFORMS=cpu runs without it."
+            ) from error
+        raise
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """On small matrices BLAS's own threads only spin, and cut the workers' speed to a third.
+
+    The limit is the whole process's, so the last call to leave restores what the first one found.
+    """
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
 
 
 def _local_workers() -> int:

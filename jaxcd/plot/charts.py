@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jaxcd import columns
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.errors import DataError, check_known
-from jaxcd.outline import changes, outline
+from jaxcd.outline import NEAR_TIE, changes, outline
 from jaxcd.plot.canvas import BLUE, CHARACTER, FAINT, FONT_SIZE, PALE, Figure, label
 from jaxcd.results import SearchResult
 
@@ -20,11 +20,11 @@ _MOST_POINTS = 500
 
 def alternatives(result: SearchResult) -> Figure:
     """The runners-up, by how far their score lags, each named by how it differs from the best."""
-    best, others = outline(result.graph, result.assumed), result.alternatives[:_MOST_ROWS]
-    names = [", ".join(changes(best, outline(one.graph, result.assumed))) for one in others]
+    others = result.alternatives[:_MOST_ROWS]
+    names = [", ".join(changes(result.graph, one.graph, result.assumed)) for one in others]
     figure, axes = _rows(["the best", *names], "Score above the best (shaded: a near tie)")
     lags = [0.0, *(other.delta_score for other in others)]
-    axes.axvspan(0, 2, color=PALE)
+    axes.axvspan(0, NEAR_TIE, color=PALE)
     axes.hlines(range(len(lags)), 0, lags, color=FAINT)
     axes.plot(lags, range(len(lags)), "o", color=BLUE)
     return figure

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from jaxcd.bayes.convergence import MOST_R_HAT
+from jaxcd.bayes.convergence import LEAST_ESS, MOST_R_HAT
 from jaxcd.bayes.posterior import Posterior
-from jaxcd.outline import Link, outline
+from jaxcd.outline import Link
 from jaxcd.reports.lines import aligned, joined, legend, listed, wrapped
 
 _POSSIBLE = 0.25
@@ -23,22 +23,24 @@ def posterior_text(posterior: Posterior) -> str:
 
 
 def _convergence(posterior: Posterior) -> str:
-    (r_hat, pair), run = posterior.convergence, posterior.run
+    (r_hat, ess, pair, directed), run = posterior.convergence, posterior.run
     length = f"{run.plan.chains} chain{'s' * (run.plan.chains > 1)} of {run.sweeps:,} sweeps"
     if posterior.converged:
-        return f"Converged: the largest R-hat is {r_hat:.3f}, after {length}."
-    where = " with ".join(posterior.names[index] for index in pair) or "the log posterior"
-    return (
-        f"NOT CONVERGED after {length}: R-hat is {r_hat:.2f} for {where}, and should be "
-        f"{MOST_R_HAT} at most. The figures below may be wrong. Ask for more draws."
-    )
+        return (
+            f"Converged after {length}: the largest R-hat is {r_hat:.3f}, and the smallest "
+            f"effective sample size {ess:,.0f}."
+        )
+    ends = (posterior.names[index] for index in pair)
+    where = (" -> " if directed else " with ").join(ends) or "the log posterior"
+    fault = f"R-hat is {r_hat:.2f} for {where}, and should be {MOST_R_HAT} at most"
+    if r_hat <= MOST_R_HAT:
+        fault = f"the effective sample size is {ess:.0f} for {where}, and should be {LEAST_ESS}"
+    return f"NOT CONVERGED after {length}: {fault}. The figures below may be wrong. Draw more."
 
 
 def _median(posterior: Posterior) -> Iterator[str]:
-    links, chance = (
-        outline(posterior.median_graph(), posterior.assumed).links,
-        posterior.adjacency_probability,
-    )
+    shape, chance = posterior.outline(), posterior.adjacency_probability
+    links = shape.links
     if not links:
         yield "No edge has a probability above one half."
         return
@@ -48,7 +50,7 @@ def _median(posterior: Posterior) -> Iterator[str]:
     def figures(link: Link) -> str:
         ends = link.first, link.second
         way = f"  this direction {directed.at[ends]:.2f}" * (link.mark == "->")
-        return f"{chance.at[ends]:.2f}  {weight.at[ends]:+.2f}{way}"
+        return f"{chance.at[ends]:.2f}  {weight.at[ends]:+.2f}{way}  {shape.remarks.get(link, '')}"
 
     ranked = sorted(links, key=lambda link: -chance.at[link[::2]])
     yield from aligned((link, figures(link)) for link in ranked)

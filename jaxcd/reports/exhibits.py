@@ -13,8 +13,9 @@ from jaxcd.results import FitResult, Result, SearchResult
 FIGURES = {
     "diagram": (
         "Path diagram. A line without an arrow is a direct link whose direction the data cannot "
-        "tell, and a red one is negative. Loadings are standardised; other links carry "
-        "correlations or, for a posterior, the probability of a link in either direction."
+        "tell, a dashed one rests on the knowledge, and a red one is negative. An arrow carries "
+        "its standardised weight, and any other link a correlation. For a posterior each carries "
+        "its probability, which for an arrow is that of its own direction."
     ),
     "alternatives": "The closest alternatives, and how each differs from the best.",
     "stability": "Stability over resamples.",

@@ -6,7 +6,6 @@ import pandas as pd
 
 from jaxcd import archive
 from jaxcd.bayes.posterior import Posterior
-from jaxcd.outline import identified
 from jaxcd.reports import exhibits, page
 from jaxcd.reports.spreadsheet import to_csv
 from jaxcd.results import FitResult, SearchResult, to_json
@@ -28,7 +27,7 @@ def contents(
     yield "result.json", to_json(result.to_dict())
     graph = result.median_graph() if isinstance(result, Posterior) else result.graph
     yield "model.lav", graph.to_lavaan()
-    yield "graph.dot", graph.to_dot(identified(graph, result.assumed))
+    yield "graph.dot", graph.to_dot(result.outline().marks)
     shown = exhibits.of(result, data)
     yield from ((f"{name}.csv", to_csv(table)) for name, table in shown.tables.items())
     for name, figure in shown.figures.items():

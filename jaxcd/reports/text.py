@@ -1,22 +1,30 @@
 """Results as text for a reader who knows factor analysis, and need not know jaxcd."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from jaxcd.outline import Assumptions, changes, group_name, outline
+from jaxcd.knowledge import Knowledge
+from jaxcd.outline import NEAR_TIE, Link, changes, group_name, outline
 from jaxcd.reports.lines import aligned, joined, legend, listed, wrapped
 from jaxcd.results import FitResult, Result, SearchResult, Stability
 
 _MODELS = {
-    "one_factor": "1-factor structure",
+    "one_factor": "simple structure",
     "hierarchical": "latent hierarchy",
     "observed": "DAG",
 }
-# Kass and Raftery (1995): a BIC difference under 2 is barely worth a mention, under 6 not strong.
-_TIE, _CLOSE = 2, 6
+# Kass and Raftery (1995): a BIC difference under 6 is not strong.
+_CLOSE = 6
 _SAME = 0.05
 _ALWAYS_SHOWN = 3
 _STABLE = 0.9
 _ABSENT = "  not in the answer"
+_GRADES = {
+    "untestable": "The model has no degrees of freedom left, so its fit cannot be tested.",
+    "good": "The model fits well by the usual cut-offs.",
+    "moderate": "The fit is moderate: the model leaves some of the correlations unexplained.",
+    "poor": "The fit is poor: the model does not account for the correlations. Read it with care.",
+}
 
 
 def summary(result: Result) -> str:
@@ -34,32 +42,59 @@ def summary(result: Result) -> str:
 def _fit_text(fit: FitResult) -> str:
     table = fit.parameters.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
     notes = (*wrapped(fit.statistics), *wrapped(fit.covariance.note))
-    heading = [f"Fit to {_size(fit)}", f"BIC {fit.bic:.3f}", *notes]
-    return joined(
-        heading, _factors(fit), _links(fit, fit.assumed), ["Parameters", table], _quality(fit)
-    )
+    heading = [f"Fit to {_size(fit)}", *wrapped(_cautions(fit)), f"BIC {fit.bic:.3f}", *notes]
+    return joined(heading, _factors(fit), _links(fit), ["Parameters", table], _quality(fit))
 
 
 def _search_text(result: SearchResult) -> str:
     fit = result.fit
     heading = [
         f"Best {_MODELS[result.model]} for {_size(fit)}",
+        *wrapped(_cautions(fit, result.num_near_ties)),
         *wrapped(_pairs(result)),
         *wrapped(f"{_figures(result)}, {_proof(result)}"),
         *wrapped(_latent_limit(result)),
         *wrapped(_disagreement(result)),
+        *wrapped(_given(result.assumed.knowledge)),
         *wrapped(result.statistics),
         *wrapped(fit.covariance.note),
     ]
     return joined(
         heading,
         _covers(fit) if result.by_covers else _factors(fit),
-        _links(fit, result.assumed),
+        _links(fit),
         _quality(fit),
         _cross_loadings(fit),
         _stability(result.stability, result.graph.latents) if result.stability else (),
         _alternatives(result),
     )
+
+
+def _cautions(fit: FitResult, num_near_ties: int = 0) -> str:
+    """What a reader must know before trusting the answer."""
+    index, ties = (
+        fit.indices,
+        f"{num_near_ties} other{'s score' if num_near_ties > 1 else ' scores'}",
+    )
+    reasons = {
+        "it may be noise, as independent columns fit as well": fit.solution.is_noise(fit.dimension),
+        f"the fit is poor (CFI {index['cfi']:.2f}, RMSEA {index['rmsea']:.3f})": _grade(fit)
+        == "poor",
+        f"it is a near tie, as {ties} within {NEAR_TIE}": num_near_ties,
+        "the fit is on a boundary": fit.boundary,
+        "the optimiser did not converge": not fit.converged,
+    }
+    found = "; ".join(reason for reason, holds in reasons.items() if holds)
+    return found and f"Caution: {found}."
+
+
+def _given(knowledge: Knowledge) -> str:
+    sets = [
+        f"{', '.join(names)} {kind}"
+        for kind in ("together", "apart")
+        for names in getattr(knowledge, kind)
+    ]
+    return f"Given by the knowledge: {'; '.join(sets)}." * bool(sets)
 
 
 def _figures(result: SearchResult) -> str:
@@ -83,10 +118,9 @@ def _disagreement(result: SearchResult) -> str:
     if min(lags, default=0) > -_SAME:
         return ""
     other = result.alternatives[lags.index(min(lags))]
-    shapes = (outline(graph, result.assumed) for graph in (result.graph, other.graph))
     return (
         f"Refitted by the full-information likelihood, an alternative is better by "
-        f"{-min(lags):.1f}: {', '.join(changes(*shapes))}."
+        f"{-min(lags):.1f}: {', '.join(changes(result.graph, other.graph, result.assumed))}."
     )
 
 
@@ -145,23 +179,27 @@ def _covers(fit: FitResult) -> Iterator[str]:
         yield "  (the latents of a cover in braces are identified only as a group)"
 
 
-def _links(fit: FitResult, assumed: Assumptions) -> Iterator[str]:
-    shape = outline(fit.graph, assumed)
+def _links(fit: FitResult) -> Iterator[str]:
+    shape = fit.outline()
     factors, links = shape.factors, shape.links
-    if not links and len(factors) > 1 and not assumed.by_covers:
+    if not links and len(factors) > 1 and not fit.assumed.by_covers:
         yield "The factors are independent of each other."
     if links:
-        among_factors = all(link.first in factors for link in links)
+        among_factors = all(name in factors for link in links for name in link[::2])
         yield f"Links {'among the factors' if among_factors else 'among the variables'}"
-        known = shape.values(fit.solution.correlation())
-        covariances = set(fit.graph.covariances)
-        caused = {effect for _, effect in set(fit.graph.edges) - covariances}
-        residual = [set(ends) for ends in covariances if caused & set(ends)]
-        notes = {
-            ends: f"{'residual ' * (set(ends) in residual)}correlation {value:5.2f}"
-            for ends, value in known.items()
-        }
-        yield from aligned((link, notes.get((link.first, link.second), "")) for link in links)
+        values = fit.solution.link_values(shape)
+        caused = {effect for _, effect in shape.marks.directed}
+
+        def note(link: Link) -> str:
+            residual = link.mark == "<->" and bool(caused & {*link[::2]})
+            meaning = "path" if link.mark == "->" else "residual " * residual + "correlation"
+            figure = f"{meaning} {values[link]:5.2f}" if link in values else ""
+            return f"{figure}  {shape.remarks.get(link, '')}".strip()
+
+        yield from aligned((link, note(link)) for link in links)
+        loose = {name for link in links if link.mark == "--" for name in link[::2]}
+        if any(link.mark == "->" and link.second in loose for link in values):
+            yield "  (a path into an end of -- depends on which way that link points)"
         yield from legend(links)
     if fit.independent:
         yield from listed("Independent of everything else: ", fit.independent)
@@ -182,7 +220,7 @@ def _quality(fit: FitResult) -> Iterator[str]:
             f"  CFI {index['cfi']:.3f}, TLI {index['tli']:.3f}, RMSEA {index['rmsea']:.3f} "
             f"[{index['rmsea_lower']:.3f}, {index['rmsea_upper']:.3f}], SRMR {index['srmr']:.3f}"
         )
-    yield from wrapped(_verdict(fit), "  ")
+    yield from wrapped(_GRADES[_grade(fit)], "  ")
     if fit.boundary:
         yield from wrapped(
             f"The fit is on a boundary: the noise variance of {', '.join(fit.zero_variances)} is "
@@ -194,15 +232,13 @@ def _quality(fit: FitResult) -> Iterator[str]:
         yield "  The optimiser did not converge, so the true BIC may be a little lower."
 
 
-def _verdict(fit: FitResult) -> str:
+def _grade(fit: FitResult) -> str:
     index = fit.indices
     if not index["df"]:
-        return "The model has no degrees of freedom left, so its fit cannot be tested."
+        return "untestable"
     if index["p_value"] > 0.05 or (index["cfi"] >= 0.95 and index["rmsea"] <= 0.06):
-        return "The model fits well by the usual cut-offs."
-    if index["cfi"] >= 0.9 and index["rmsea"] <= 0.1:
-        return "The fit is moderate: the model leaves some of the correlations unexplained."
-    return "The fit is poor: the model does not account for the correlations. Read it with care."
+        return "good"
+    return "moderate" if index["cfi"] >= 0.9 and index["rmsea"] <= 0.1 else "poor"
 
 
 def _cross_loadings(fit: FitResult) -> Iterator[str]:
@@ -217,9 +253,19 @@ def _cross_loadings(fit: FitResult) -> Iterator[str]:
 
 def _stability(found: Stability, latents: tuple[str, ...]) -> Iterator[str]:
     yield f"Stability: the share of {found.num_resamples} resamples that give the same"
+
+    def note(row: Any) -> str:
+        ways = (
+            (row.first, row.second, row.first_causes_second),
+            (row.second, row.first, row.second_causes_first),
+        )
+        loading = row.first in latents and row.second not in latents
+        arrows = [f"  {a} -> {b} {share:.0%}" for a, b, share in ways if share > 0 and not loading]
+        return "".join(arrows) + _ABSENT * (not row.in_answer)
+
     groups = [(f"items of {row.latent}", f"{row.share:4.0%}") for row in found.groups.itertuples()]
     edges = [
-        (f"{row.first} with {row.second}", f"{row.share:4.0%}" + _ABSENT * (not row.in_answer))
+        (f"{row.first} with {row.second}", f"{row.share:4.0%}{note(row)}")
         for row in found.edges.itertuples()
         if not latents or row.second in latents or row.share < _STABLE
     ]
@@ -229,13 +275,13 @@ def _stability(found: Stability, latents: tuple[str, ...]) -> Iterator[str]:
 
 
 def _alternatives(result: SearchResult) -> Iterator[str]:
-    others, best = result.alternatives, outline(result.graph, result.assumed)
+    others = result.alternatives
     shown = others[: max(_ALWAYS_SHOWN, sum(other.delta_score < _CLOSE for other in others))]
     if shown:
         seen = "" if result.method == "exhaustive" else " seen"
-        tie = f"under {_TIE} is a near tie"
+        tie = f"under {NEAR_TIE} is a near tie"
         lag = "score" if result.criterion == "auto" else "BIC"
         yield f"Closest alternatives{seen} (extra {lag}, and the change; {tie})"
     for other in shown:
-        differences = changes(best, outline(other.graph, result.assumed))
+        differences = changes(result.graph, other.graph, result.assumed)
         yield from listed(f"  {other.delta_score:+7.2f}  ", differences)

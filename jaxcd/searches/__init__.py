@@ -12,7 +12,7 @@ from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.kinds import Kinds
 from jaxcd.knowledge import Knowledge, as_knowledge
 from jaxcd.results import SearchResult
-from jaxcd.searches import models
+from jaxcd.searches import models, stability
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.monitor import Monitor
 
@@ -27,6 +27,7 @@ _MOST_RESAMPLES = 10_000
 _MOST_STEPS = 10**6
 
 
+@driver.within_memory()
 def search(
     data: Data,
     *,
@@ -119,9 +120,6 @@ def search(
         )
         result = models.run(rule, monitor, rules, plan)
         if bootstrap:
-            # SciPy's optimisers are slow to import.
-            from jaxcd.searches import stability
-
             found = stability.assess(rule, result, monitor, rules, plan, bootstrap)
             result = replace(result, stability=found)
     return result

@@ -94,12 +94,19 @@ class Contest:
                 "criterion='dimension' is for population covariances; use the default "
                 "for a sample."
             )
+        if not found and not self.grouping:
+            raise DataError("No structure was found in the time allowed. Raise time_limit.")
         if not found:
             late = " in the time allowed" * self.monitor.is_late()
             raise DataError(
                 f"No structure was found{late} with at most {self.max_latents} latents that keeps "
                 f"{self.grouping.text}. Relax the knowledge, or allow more or smaller factors."
             )
+
+    def num_finalists(self, layout: Layout, wanted: int, extra_cost: float = 0.0) -> int:
+        """How many leaders there is time to refit."""
+        cost = 2 * _run_cost(layout) + extra_cost
+        return wanted if self.monitor.has_time_for(wanted * cost) else max(1, int(2 / cost))
 
     @staticmethod
     def final_effort(layout: Layout, num_leaders: int) -> restarts.Effort:

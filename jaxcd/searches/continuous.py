@@ -1,6 +1,6 @@
 """SALAD's continuous search: optimise relaxations, round them, and rank the results."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -24,6 +24,8 @@ _LANES = 16
 # Restarts are judged this many at a time, so that the answer does not depend on the workers.
 _ROUND = 64
 _CLOSER_LOOK = 8
+# In nominal seconds, the work between two looks at the clock.
+_SLICE = 5
 
 
 def run(
@@ -37,22 +39,34 @@ def run(
     shards = driver.num_shards()
     lanes = min(driver.batch_size(_LANES), 1 << ((restarts - 1) // shards).bit_length())
     length = -(-shards * lanes // _ROUND) * _ROUND
-    static = (optimiser or _default_optimiser(), ranking.max_latents, steps)
+    optimiser = optimiser or _default_optimiser()
+    pieces = int(cost * _ROUND / driver.batch_size(_SLICE)) + 1
+    stride = max(1, -(-steps // pieces))
     schedule = Schedule(steps, min_children=ranking.min_children)
     keys = np.random.SeedSequence(seed).generate_state(2 * restarts).reshape(-1, 2)
     traces, best = pd.DataFrame(columns=relaxation.Info._fields), np.inf
 
+    def mapped(kernel: Any, static: tuple, rows: Any, count: int, *shared: Any) -> Any:
+        def work(piece: slice) -> Any:
+            return driver.map_rows(kernel, static, driver.take(rows, piece), lanes, *shared)
+
+        return driver.concatenate(driver.parallel(work, driver.split(count, lanes, lanes)))
+
     def relaxed(some: np.ndarray) -> tuple[Relaxation, relaxation.Info]:
-        """Optimise these restarts, or the first of them if time runs out."""
-        shared, parts = (problem.correlation, problem.num_samples, schedule), []
-        for part in driver.parallel(
-            lambda piece: driver.map_rows(optimise, static, some[piece], lanes, *shared),
-            driver.split(len(some), lanes, lanes),
-        ):
-            parts.append(part)
+        """Optimise these restarts, for as many of the steps as there is time."""
+        states = mapped(
+            begin, (optimiser, ranking.max_latents), some, len(some), problem.correlation
+        )
+        parts, shared = [], (problem.correlation, problem.num_samples, schedule, steps)
+        for done in range(0, max(steps, 1), stride):
+            numbers = np.arange(done, done + stride)
+            states, info = mapped(
+                optimise, (optimiser,), (some, states), len(some), numbers, *shared
+            )
+            parts.append(np.array(info)[:, :, : steps - done])
             if monitor.is_late():
                 break
-        return driver.concatenate(parts)
+        return states.model, relaxation.Info(*np.concatenate(parts, axis=2))
 
     with monitor.phase():
         for first in range(0, restarts, length):
@@ -66,24 +80,32 @@ def run(
     return traces
 
 
+def begin(optimiser: Any, num_latents: int, keys: Array, correlation: Array) -> relaxation.State:
+    """The compiled start for each key."""
+    return jax.vmap(
+        lambda bits: relaxation.init(_key(bits), correlation, optimiser, num_latents=num_latents)
+    )(keys)
+
+
 def optimise(
-    optimiser: Any, num_latents: int, num_steps: int, keys: Array, *arguments: Any
-) -> tuple[Relaxation, relaxation.Info]:
-    """The compiled program: a whole run for each key."""
-    correlation, num_samples, schedule = arguments
+    optimiser: Any, restarts: tuple[Array, relaxation.State], numbers: Array, *arguments: Any
+) -> tuple[relaxation.State, relaxation.Info]:
+    """The compiled steps with these numbers, up to the last, for each key and state."""
+    correlation, num_samples, schedule, steps = arguments
 
-    def restart(bits: Array) -> tuple[Relaxation, relaxation.Info]:
-        key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-
+    def restart(bits: Array, state: relaxation.State) -> tuple[relaxation.State, relaxation.Info]:
         def advance(state: relaxation.State, count: Any) -> tuple[relaxation.State, Any]:
-            now = jax.random.fold_in(key, count)
-            return relaxation.step(now, state, correlation, num_samples, optimiser, schedule)
+            now = jax.random.fold_in(_key(bits), count)
+            new, info = relaxation.step(now, state, correlation, num_samples, optimiser, schedule)
+            return jax.tree.map(partial(jax.lax.select, count < steps), new, state), info
 
-        state = relaxation.init(key, correlation, optimiser, num_latents=num_latents)
-        state, info = jax.lax.scan(advance, state, np.arange(num_steps))
-        return state.model, info
+        return jax.lax.scan(advance, state, numbers)
 
-    return jax.vmap(restart)(keys)
+    return jax.vmap(restart)(*restarts)
+
+
+def _key(bits: Array) -> Array:
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
 
 def rounded(model: Relaxation, min_children: int, grouping: Grouping | None = None) -> Structures:
@@ -120,6 +142,8 @@ def _enter(ranking: Ranking, models: Relaxation) -> tuple[int, float]:
         return 0, np.inf
     batch = driver.concatenate(found[index].padded(ranking.max_latents) for index in origin)
     distinct = distinct_rows(batch.signatures())
+    if ranking.monitor.best == np.inf and ranking.monitor.is_late():
+        distinct = distinct[:_CLOSER_LOOK]
     glance = ranking.enter(batch.take(distinct), GLANCE)
     near = np.argsort(glance.score, kind="stable")[:_CLOSER_LOOK]
     score = ranking.enter(glance.structures.take(near), STANDARD, glance.moments.take(near)).score

@@ -11,7 +11,9 @@ from jaxcd.engine import driver
 from jaxcd.engine.problem import Problem
 from jaxcd.graph import Graph
 from jaxcd.missing import IncompleteRows
+from jaxcd.outline import named_after
 from jaxcd.results import Alternative, FitResult
+from jaxcd.searches.monitor import Monitor
 from jaxcd.sem import full_information
 from jaxcd.sem.inference import Estimate
 
@@ -29,17 +31,20 @@ class Finalist(NamedTuple):
     plain_discrepancy: float
 
 
-def compared(criterion: Criterion, finalists: Sequence[Finalist]) -> list[Alternative]:
-    """Each finalist beside the first."""
+def compared(
+    criterion: Criterion, finalists: Sequence[Finalist], monitor: Monitor
+) -> list[Alternative]:
+    """Each finalist beside the first, whose latents lend their names."""
     problem, estimates = criterion.problem, [one.estimate for one in finalists]
     dimension = np.array([one.dimension for one in estimates])
     prior = np.array([problem.prior.of_graphs(one.adjacency[None])[0] for one in estimates])
     scores = (problem.bic([one.discrepancy for one in estimates], dimension) + prior).tolist()
     bics = criterion.pearson.bic([one.plain_discrepancy for one in finalists], dimension).tolist()
-    checked = _by_full_information(criterion, estimates[:_CHECKED])
+    in_time = monitor.has_time_for(_full_information_cost(criterion, estimates[0]) / 2)
+    checked = _by_full_information(criterion, estimates[:_CHECKED]) if in_time else []
     return [
         Alternative(
-            one.graph,
+            named_after(one.graph, finalists[0].graph),
             bics[index],
             _lag(bics[index] - bics[0]),
             scores[index],
@@ -55,14 +60,23 @@ def _lag(difference: float) -> float:
     return 0.0 if -_PRECISION < difference < 0 else difference
 
 
-def fitted(criterion: Criterion, winner: Finalist) -> FitResult:
+def fitted(criterion: Criterion, winner: Finalist, monitor: Monitor) -> FitResult:
     """The winner's parameters and tests: robust ones under the default criterion."""
     graph, estimate, plain_discrepancy = winner
     if criterion.statistics and criterion.weak.any():
         estimate = fitting.estimate(Problem(criterion.statistics.covariance), estimate.adjacency)
+    in_time = monitor.has_time_for(_full_information_cost(criterion, estimate))
     return fitting.describe(
-        criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy
+        criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy, in_time
     )
+
+
+def _full_information_cost(criterion: Criterion, estimate: Estimate) -> float:
+    """The nominal seconds for the observed information of incomplete rows."""
+    covariance = criterion.pearson.covariance
+    if covariance.rows is None or covariance.shared is None:
+        return 0.0
+    return 5e-8 * np.isnan(covariance.rows).any(1).sum() * estimate.dimension**2
 
 
 def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) -> list[float]:

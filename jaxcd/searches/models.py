@@ -1,6 +1,7 @@
 """Which searches each model class and method runs, and on what budget."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jaxcd import nominal
@@ -10,6 +11,7 @@ from jaxcd.engine.problem import Problem
 from jaxcd.engine.routes import MAX_LATENTS
 from jaxcd.errors import DataError, listing
 from jaxcd.graph import Graph
+from jaxcd.outline import NEAR_TIE, Assumptions, contested
 from jaxcd.results import SearchResult
 from jaxcd.searches import (
     enumeration,
@@ -48,6 +50,7 @@ _SMALL_CLASS = 5000
 _OBSERVED_AUTO = 24
 _HIERARCHY_AUTO = 11
 _FEWEST_FOR_HIERARCHY = 4
+_FEWEST_RUNNERS_UP = 10
 
 
 class Plan(NamedTuple):
@@ -81,21 +84,27 @@ def most_latents(problem: Problem, model: str, limit: int | None, min_children: 
 
 def run(criterion: Criterion, monitor: Monitor, rules: Rules, plan: Plan) -> SearchResult:
     """Search, and describe the answer."""
-    found, details = explore(criterion.problem, monitor, rules, plan)
+    # The near ties decide which arrows are shown, however few runners-up are wanted.
+    wider = rules._replace(top=max(rules.top, _FEWEST_RUNNERS_UP))
+    found, details = explore(criterion.problem, monitor, wider, plan)
     leaders = found.finish(criterion.pearson)
-    winner, *alternatives = finalists.compared(criterion, leaders)
+    winner, *alternatives = finalists.compared(criterion, leaders, monitor)
     if isinstance(found, Ranking) and rules.pair_latents:
         details["with_pairs"] = pairs.better(criterion, found, leaders[0], plan.seed)
     # The bounds take the matrix as given, and part of it is then a guess.
     seen = not criterion.pearson.covariance.unseen_pairs
     lower_bound = monitor.lower_bound if seen else monitor.first_bound
+    fit = finalists.fitted(criterion, leaders[0], monitor)
+    assumed = Assumptions(plan.model == "hierarchical", fit.assumed.roots, rules.knowledge)
+    ties = [other.graph for other in alternatives if other.delta_score < NEAR_TIE]
     return SearchResult(
-        fit=finalists.fitted(criterion, leaders[0]),
+        fit=replace(fit, assumed=contested(fit.graph, ties, assumed)),
+        num_near_ties=len(ties),
         score=winner.score,
         bic=winner.bic,
         exact=bool(lower_bound == math.inf),
         lower_bound=min(float(lower_bound), winner.score),
-        alternatives=tuple(alternatives),
+        alternatives=tuple(alternatives[: rules.top]),
         model=plan.model,
         criterion=rules.criterion,
         statistics=criterion.line,

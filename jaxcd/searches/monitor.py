@@ -9,6 +9,9 @@ from tqdm import tqdm
 
 from jaxcd.engine import hosts
 
+# In seconds: how long past the time limit a search without an answer goes on.
+_GRACE = 8.0
+
 
 class _Stop(Exception):
     """The budget or the time is spent."""
@@ -43,12 +46,17 @@ class Monitor:
         return self.budget - self.work
 
     def charge(self, work: float, num_fits: int = 0) -> None:
-        """Count work that is about to be done, or stop. The first phase goes on to an answer."""
+        """Count work that is about to be done, or stop. The first phase goes on to an answer.
+
+        Only the clock can stop it before that, a little after the limit.
+        """
         if self.best < math.inf or self._phases_ended:
             if self.is_late() or self.work + work > self.budget:
                 raise _Stop
             gap = max(self.best - self.lower_bound, 0)
             self._bar.set_postfix_str(f"best score {self.best:.2f}, gap {gap:.1f}", refresh=False)
+        elif hosts.is_past(self._deadline + _GRACE):
+            raise _Stop
         self._bar.set_description_str(self.stage, refresh=False)
         self._bar.update(num_fits)
         self.work += work
@@ -57,6 +65,10 @@ class Monitor:
         """Whether the time limit or Ctrl-C has ended the search."""
         self._cut_short |= hosts.is_past(self._deadline)
         return self._cut_short
+
+    def has_time_for(self, work: float) -> bool:
+        """Whether so many nominal seconds can still be spent on describing the answer."""
+        return work <= _GRACE / 4 or not (self.is_late() or hosts.is_past(self._deadline - work))
 
     def prove(self, lower_bound: float) -> None:
         """Record that every structure not yet fitted scores at least this."""

@@ -10,6 +10,7 @@ from jaxcd.bitsets import ancestry, as_matrix
 from jaxcd.engine.problem import Problem
 from jaxcd.equivalence import class_keys
 from jaxcd.graph import Graph
+from jaxcd.outline import NEAR_TIE
 from jaxcd.searches import nominal_families, subsets
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import distinct_rows
@@ -17,6 +18,7 @@ from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
 
 _RESTARTS = 200
+_SAME = 1e-5
 
 
 class Search:
@@ -77,6 +79,14 @@ class Search:
             rival = (*winner[:node], winner[node] ^ (1 << other), *winner[node + 1 :])
             if self._families.permits(rival):
                 self.seen.setdefault(rival, self.seen[winner] + changes[node, other])
+        # A reversal is often the nearest rival, and decides whether an arrow is shown.
+        for cause, effect in np.argwhere(as_matrix(winner)).tolist():
+            turned = list(winner)
+            turned[effect] ^= 1 << cause
+            turned[cause] ^= 1 << effect
+            change = changes[effect, cause] + changes[cause, effect]
+            if _SAME < abs(change) < 2 * NEAR_TIE and self._families.permits(tuple(turned)):
+                self.seen.setdefault(tuple(turned), self.seen[winner] + change)
 
         ranked = sorted(self.seen, key=self.seen.__getitem__)[: 20 * (top + 1)]
         dags = np.array(list(map(as_matrix, ranked)))

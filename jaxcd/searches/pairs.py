@@ -39,7 +39,8 @@ def better(
     gain = searched.monitor.best - ranking.monitor.best
     if gain < _CLEARLY or 2 not in np.bincount(ranking.leader.structures.labels[0]):
         return None
-    return finalists.compared(criterion, [winner, *ranking.finish(criterion.pearson)])[1]
+    both = [winner, *ranking.finish(criterion.pearson)]
+    return finalists.compared(criterion, both, searched.monitor)[1]
 
 
 def _promising(

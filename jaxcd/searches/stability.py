@@ -5,11 +5,11 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from jaxcd.criterion import Criterion
 from jaxcd.engine import driver
 from jaxcd.graph import Graph
+from jaxcd.outline import identified, named_after
 from jaxcd.results import SearchResult, Stability
 from jaxcd.searches import models
 from jaxcd.searches.contest import Rules
@@ -63,39 +63,23 @@ def assess(
     for seen in families:
         member = np.array([[name in items for items in seen] for name in names], int)
         together += (member @ member.T > 0) * ~np.eye(len(names), dtype=bool) / len(graphs)
-    votes = Counter(pair for graph in graphs for pair in _links(graph, best))
-    own = _links(best, best)
+    graphs = [named_after(graph, best) for graph in graphs]
+    votes = Counter(frozenset(edge) for graph in graphs for edge in graph.edges)
+    arrows = Counter(arrow for one in graphs for arrow in identified(one, result.assumed).directed)
+    own = set(map(frozenset, best.edges))
     edges = [
-        (*pair, pair in own, votes[pair] / len(graphs))
-        for pair in combinations(best.latents + names, 2)
-        if pair in own or votes[pair] >= _OFTEN * len(graphs)
+        (a, b, {a, b} in own, *np.divide([joined, arrows[a, b], arrows[b, a]], len(graphs)))
+        for a, b in combinations(best.latents + names, 2)
+        if (joined := votes[frozenset((a, b))]) >= _OFTEN * len(graphs) or {a, b} in own
     ]
+    shares = ["share", "first_causes_second", "second_causes_first"]
     return Stability(
         len(graphs),
         pd.DataFrame(groups, columns=["latent", "items", "share"]),
-        pd.DataFrame(edges, columns=["first", "second", "in_answer", "share"]),
+        pd.DataFrame(edges, columns=["first", "second", "in_answer", *shares]),
         together,
     )
 
 
 def _items(graph: Graph, latent: str) -> frozenset[str]:
     return frozenset(graph.children(latent)) - set(graph.latents)
-
-
-def _links(graph: Graph, best: Graph) -> set[tuple[str, ...]]:
-    """A graph's adjacent pairs, its latents renamed for those of ``best`` that they resemble."""
-    size = len(best.measured)
-    below = []
-    for one in (best, graph):
-        adjacency = one.to_adjacency(best.measured).astype(float)
-        # A latent without measured children is known by those of its neighbours.
-        near = (adjacency + adjacency.T)[size:, size:]
-        below.append(adjacency[size:, :size] + 0.1 * near @ adjacency[size:, :size])
-    likeness = (below[0] @ below[1].T) / np.sqrt(
-        np.outer(*((part**2).sum(1) + 1e-9 for part in below))
-    )
-    rename = dict(zip(best.measured, best.measured, strict=True))
-    for old, new in zip(*linear_sum_assignment(likeness, maximize=True), strict=True):
-        rename[graph.latents[new]] = best.latents[old]
-    ends = ((rename[a], rename[b]) for a, b in graph.edges if a in rename and b in rename)
-    return {tuple(sorted(pair, key=(best.latents + best.measured).index)) for pair in ends}

@@ -1,4 +1,8 @@
 import itertools
+import json
+import os
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -8,7 +12,7 @@ from scipy.special import betaln, logsumexp
 
 import jaxcd
 from jaxcd import DataError, Graph, Knowledge, metrics, simulate
-from jaxcd.bayes import convergence, runs
+from jaxcd.bayes import convergence, draws, runs
 
 # One shape serves most tests, since each must compile.
 ROWS = 60
@@ -143,10 +147,67 @@ def test_an_interrupted_run_resumes_with_the_same_draws(messy, tmp_path, monkeyp
 def test_diagnostics_of_an_autoregression(generator):
     noise = generator.normal(size=(5000, 4, 1))
     values = pd.DataFrame(noise[..., 0]).ewm(alpha=0.2, adjust=False).mean().to_numpy()[..., None]
-    assert convergence.effective_size(values)[0] == pytest.approx(20_000 * 0.2 / 1.8, rel=0.15)
-    assert convergence.r_hat(values)[0] < 1.01
-    shifted = noise + np.array([0, 0, 0, 2])[:, None]
-    assert convergence.r_hat(shifted)[0] == pytest.approx(2**0.5, abs=0.02)
+    r_hat, ess = convergence.of_values(values[..., 0].T)
+    assert ess == pytest.approx(20_000 * 0.2 / 1.8, rel=0.15) and r_hat < 1.01
+    # One chain is shifted, or only wider, which the plain statistic cannot see.
+    for odd in (noise[..., 0] + [0, 0, 0, 2], noise[..., 0] * [1, 1, 1, 5]):
+        assert convergence.of_values(odd.T)[0] > 1.2
+
+
+def two_nodes(forward, generator):
+    """Draws in which x1 and x2 are always joined, in these directions by draw and chain."""
+    effects = np.zeros((*forward.shape, 2, 2))
+    effects[..., 0, 1], effects[..., 1, 0] = forward, ~forward
+    orders = np.stack([~forward, forward], -1)
+    return draws.from_sweeps(effects, orders, generator.normal(size=forward.shape))
+
+
+def test_chains_must_agree_on_directions_with_enough_draws(generator):
+    stuck = convergence.assess(two_nodes(np.tile([True, False], (500, 1)), generator), 2)
+    assert not stuck.reached and stuck.directed and sorted(stuck.pair) == [0, 1]
+    assert convergence.assess(two_nodes(generator.random((500, 2)) < 0.5, generator), 2).reached
+    few = convergence.assess(two_nodes(np.arange(24).reshape(12, 2) % 4 < 2, generator), 2)
+    assert few.ess < 100 and not few.reached
+
+
+def test_a_tie_for_the_map_graph_is_broken_alike_in_every_process():
+    code = (
+        "import numpy as np; from jaxcd.bayes import draws, summaries\n"
+        "e = np.zeros((180, 1, 4, 4)); i, j = np.triu_indices(4, 1)\n"
+        "e[np.arange(180), 0, np.tile(i, 30), np.tile(j, 30)] = 1\n"
+        "d = draws.from_sweeps(e, np.tile(np.arange(4), (180, 1, 1)), np.zeros(180))\n"
+        "print(np.argwhere(summaries.map_graph(d)))"
+    )
+    found = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in "123"
+    }
+    assert len(found) == 1
+
+
+def test_shorter_slices_of_sweeps_give_the_same_draws(messy, monkeypatch):
+    whole = jaxcd.sample(messy, **SHORT)
+    monkeypatch.setattr("jaxcd.bayes.chains._SLICE", 0)
+    assert same_draws(jaxcd.sample(messy, **SHORT), whole)
+    one = jaxcd.sample(messy, time_limit=0)
+    assert one.run.sweeps == 1 and "NOT CONVERGED" in one.to_html()
+    assert json.dumps(one.to_dict(), allow_nan=False)
+
+
+def test_a_limit_that_cannot_be_kept_is_refused_at_once():
+    with pytest.raises(DataError, match="first draw from this table takes about"):
+        jaxcd.sample(np.zeros((100_000, 200)), time_limit=1, chains=512)
+
+
+def test_the_datatree_reads_only_what_is_asked_for(messy):
+    posterior = jaxcd.sample(messy, **SHORT)
+    dense = posterior.draws.effects.toarray().reshape(100, 4, 4, 4).swapaxes(0, 1)
+    tree = posterior.to_datatree()["posterior"]
+    part = tree["weight"].sel(cause="x3", effect=["x4", "x1"]).isel(draw=slice(5, 50, 2))
+    np.testing.assert_array_equal(part, dense[:, 5:50:2, 2][..., [3, 0]])
+    np.testing.assert_array_equal(tree["edge"].mean(("chain", "draw")), posterior.edge_probability)
 
 
 @pytest.mark.parametrize(

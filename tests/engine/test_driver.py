@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxcd
 from benchmarks import candidates
@@ -79,3 +80,14 @@ def test_batches_follow_the_memory_of_a_gpu(monkeypatch, gigabytes, scale):
     monkeypatch.setattr(driver, "on_cpu", lambda: False)
     monkeypatch.setattr(driver, "_memory", lambda _: int(gigabytes * 1e9))
     assert driver.batch_size(10) == 10 * scale
+
+
+def test_overlapping_calls_restore_the_threads_of_blas():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    list(driver.in_threads(abs, [1]))
+    with threadpool_limits(2, "blas"):
+        first, second = (driver.in_threads(abs, [1]) for _ in range(2))
+        assert next(first) == next(second) == 1 and not list(first) and threads() == {1}
+        assert not list(second) and threads() == {2}

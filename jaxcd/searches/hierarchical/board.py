@@ -1,7 +1,7 @@
 """Fit hierarchical candidates, and remember the best of them."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,8 @@ class Board(Contest):
     def __init__(self, original: Problem, monitor: Monitor, rules: Rules) -> None:
         super().__init__(original, monitor, rules)
         self._leaders: dict[Hashable, _Entry] = {}
+        # The nominal seconds for one dimension that has no closed form.
+        self._rank_cost = 1.5e-7 * original.num_measured**3
         monitor.prove(float(original.bic(0.0, 2 * original.num_measured)))
 
     def layout(self, num_latents: int) -> Layout:
@@ -81,8 +83,15 @@ class Board(Contest):
         ]
         discrepancy, _, _, position = driver.concatenate(parts)
         if dimension is None:
-            dimension = dimensions(layout, parents)
+            dimension = np.concatenate(list(self._dimensions(layout, parents)))
         return Fitted(*self.scores(discrepancy, dimension, parents), position)
+
+    def _dimensions(self, layout: Layout, parents: np.ndarray) -> Iterator[np.ndarray]:
+        """A few at a time, since the rank for a large graph takes a second."""
+        length = driver.batch_size(max(1, int(1 / self._rank_cost)))
+        for low in range(0, len(parents), length):
+            self.monitor.charge(0)
+            yield dimensions(layout, parents[low : low + length])
 
     def keep(self, parents: np.ndarray, fitted: Fitted) -> None:
         """Enter fitted members of the class."""
@@ -115,6 +124,9 @@ class Board(Contest):
         """Refit the leaders from more starts: the winner, and the runners-up."""
         self.require_answer(bool(self._leaders))
         entries, size = list(self._leaders.values()), self.problem.num_measured
+        entries = entries[
+            : self.num_finalists(entries[0].layout, len(entries), 2 * self._rank_cost)
+        ]
         parents = self.stacked([entry.parents for entry in entries])
         layout = self.layout(parents.shape[2])
         guess = np.concatenate([_moved(entry, layout) for entry in entries])

@@ -30,6 +30,7 @@ _WIDTHS = (2, 6, 16)
 # In units of BIC. A rough fit that trails by more gets no closer look, and a climb no widest round.
 _HOPELESS = 10.0
 _SHAKES = 4
+_LARGE = 40
 # The climbs from shaken graphs that may fail in a row.
 _PATIENCE = 17
 # The price of a broken condition in each stage of a climb, in units of log n.
@@ -62,6 +63,10 @@ def run(board: Board, seed: int, num_starts: int, given: Graph | None = None) ->
     graphs = [
         moves.from_clusters(labels, clusterings.tree(sample, labels)) for labels in partitions
     ]
+    if board.problem.num_measured > _LARGE:
+        # The other starts take long, so these go first, as an answer for when time runs out.
+        for graph in graphs:
+            climber.visit([graph])
     graphs += agglomeration.starts(board.problem, board.max_latents, board.monitor)
     if given:
         graphs.append(from_matrix(given.to_adjacency(board.problem.covariance.names)))
