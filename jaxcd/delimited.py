@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -60,16 +61,20 @@ def read_cells(stream: IO[str], path: Path, dialect: Dialect) -> pd.DataFrame:
     if width > _MOST_COLUMNS:
         raise DataError(f"{path} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
 
-    blocks, points, done = [], set[int](), numbers[first] - 1
+    blocks, points, done = list[Future](), set[int](), numbers[first] - 1
     rest, length = chain(head[done:], lines), 1 + _BLOCK_CHARACTERS // max(map(len, head))
-    while block := list(islice(rest, length)):
-        index, cells = _split(block, mark, width, done) or _split_slowly(
-            list(_rows(block, rest, mark, done)), width, dialect.triangle
-        )
-        columns = {place: _typed(column, place, points) for place, column in enumerate(cells)}
-        blocks.append(pd.DataFrame(columns, index, copy=False).dropna(how="all"))
-        done += len(block)
-    frame = pd.concat(blocks).set_axis([*names, *[""] * width][:width], axis=1)
+    with ThreadPoolExecutor(1) as converter:
+        while block := list(islice(rest, length)):
+            split = _split(block, mark, width, done) or _split_slowly(
+                list(_rows(block, rest, mark, done)), width, dialect.triangle
+            )
+            # One block is converted while the next is split, and no more text waits than that.
+            wait(blocks[-1:])
+            blocks.append(converter.submit(_converted, *split, points))
+            done += len(block)
+    frame = pd.concat(block.result() for block in blocks)
+    blocks.clear()
+    frame.columns = [*names, *[""] * width][:width]
     if frame.empty:
         raise DataError(f"{path} has no values.")
     if not (used := frame.notna().any().to_numpy() | (frame.columns != "")).all():
@@ -140,6 +145,11 @@ def _split_slowly(rows: list[tuple], width: int, triangle: bool) -> tuple:
             )
     columns = zip_longest([""] * width, *(cells[:width] for _, cells in rows), fillvalue="")
     return np.array([row[0] for row in rows], int), [pa.array(cells)[1:] for cells in columns]
+
+
+def _converted(lines: np.ndarray, columns: list[pa.Array], points: set[int]) -> pd.DataFrame:
+    typed = {place: _typed(cells, place, points) for place, cells in enumerate(columns)}
+    return pd.DataFrame(typed, lines).dropna(how="all")
 
 
 def _typed(cells: pa.Array, place: int, points: set[int]) -> np.ndarray:

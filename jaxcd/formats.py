@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -46,7 +47,7 @@ def read(path: Path, dialect: Dialect) -> pd.DataFrame:
 
 
 def _sheet(path: Path, name: str | None) -> pd.DataFrame:
-    """The named sheet, or the only one that is visible and filled."""
+    """The named sheet, or the only one that is visible and holds numbers."""
     # openpyxl warns of every style and extension that it does not keep.
     with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path) as book:
         cells = partial(book.parse, header=None, dtype=object, na_filter=False)
@@ -58,6 +59,9 @@ def _sheet(path: Path, name: str | None) -> pd.DataFrame:
         else:
             shown = [one.title for one in book.book.worksheets if one.sheet_state == "visible"]
         filled = {name: table for name, table in cells(shown).items() if table.size}
+    # A sheet of notes has no two numbers in a row.
+    numeric = (table.head(100).map(pd.api.types.is_number).sum(axis=1) for table in filled.values())
+    filled = dict(compress(filled.items(), (counts.max() > 1 for counts in numeric))) or filled
     if len(filled) > 1:
         raise DataError(f"{path} has the sheets {listing(filled)}. Choose one with --sheet.")
     return next(iter(filled.values()), pd.DataFrame())

@@ -159,8 +159,9 @@ def _refuse_wild(columns: Mapping[str, np.ndarray], rows: pd.Index) -> None:
     # In a small table, any value at the edge of a long tail has a large share.
     harmful, share = {}, np.clip(20 / len(rows), _HARMFUL, 0.75)
     for name, values in columns.items():
-        squares = np.nan_to_num(values - np.nanmean(values)) ** 2
-        if squares.max() > share * squares.sum():
+        seen = values[~np.isnan(values)]
+        seen -= seen.mean()
+        if max(seen.max(), -seen.min()) ** 2 > share * (seen @ seen):
             harmful[name] = values
     if not harmful:
         return

@@ -40,7 +40,11 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
             return 0.25 if link.mark == "<->" and not columns else 0.0 if columns else 0.06
         # Between latents it bends away from the items, and further out for a longer link.
         depth = min(0.7 * abs(y - other_y) ** 0.6, 2.4) / (other_y - y) * np.sign(x)
-        return depth if link.first in shape.factors else -1.3 * depth
+        return (
+            depth
+            if link.first in shape.factors
+            else -np.sign(depth) * max(abs(depth), 0.8 / abs(y - other_y))
+        )
 
     def anchor(name: str, link: Link) -> np.ndarray:
         """Among measured variables in one column, a link leaves from their outer ends."""

@@ -101,7 +101,16 @@ def in_columns(shape: Outline, measured: tuple[str, ...]) -> Places:
 def spread(names: list[str], pairs: list[Any], longest: float) -> Places:
     """Distances that follow the graph's, moved to the cells of a grid so that no boxes overlap."""
     network = nx.Graph(pairs)
-    network.add_nodes_from(names)
+    alone, names = [name for name in names if name not in network], list(network)
+    scale = max(longest + 0.65, 1.2), 0.95
+    across = max(int(np.ceil(1.45 * len(names) ** 0.5)), int(np.ceil(len(alone) ** 0.5)), 1)
+    # Variables without a link stand in rows above the rest.
+    apart = {
+        name: (index % across * scale[0], -0.5 - 0.4 * (index // across))
+        for index, name in enumerate(alone)
+    }
+    if not names:
+        return apart
     lengths = dict(nx.all_pairs_shortest_path_length(network))
     far = 1 + max((max(row.values()) for row in lengths.values()), default=0) ** 0.7
     distance = {a: {b: lengths[a].get(b, far) for b in names} for a in names}
@@ -111,5 +120,4 @@ def spread(names: list[str], pairs: list[Any], longest: float) -> Places:
     # Staggered cells keep most edges from running through a third node.
     cells += np.column_stack([0.5 * (cells[:, 1] % 2), 0.3 * (cells[:, 0] % 2)])
     chosen = linear_sum_assignment(cdist((wanted + 1) * (side - 0.6) / 2, cells, "sqeuclidean"))[1]
-    scale = max(longest + 0.65, 1.2), 0.95
-    return dict(zip(network, map(tuple, cells[chosen] * scale), strict=True))
+    return apart | dict(zip(network, map(tuple, cells[chosen] * scale), strict=True))

@@ -76,11 +76,14 @@ def _cautions(fit: FitResult, num_near_ties: int = 0) -> str:
         fit.indices,
         f"{num_near_ties} other{'s score' if num_near_ties > 1 else ' scores'}",
     )
+    table = fit.parameters
+    paths = table["standardised"][(table["kind"] == "regression") & table["std_error"].notna()]
     reasons = {
         "it may be noise, as independent columns fit as well": fit.solution.is_noise(fit.dimension),
         f"the fit is poor (CFI {index['cfi']:.2f}, RMSEA {index['rmsea']:.3f})": _grade(fit)
         == "poor",
         f"it is a near tie, as {ties} within {NEAR_TIE}": num_near_ties,
+        "a standardised path exceeds 1, so its causes overlap heavily": paths.abs().gt(1.01).any(),
         "the fit is on a boundary": fit.boundary,
         "the optimiser did not converge": not fit.converged,
     }
