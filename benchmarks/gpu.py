@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 import jaxcd
-from benchmarks import candidates
 from benchmarks.measure import clock, duration, print_table
 from jaxcd.searches.subsets import fits_in_memory
+from testbed import candidates
 
 _ENOUGH_SECONDS = 2
 _MOST_CELLS = 2**30

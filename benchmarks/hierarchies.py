@@ -92,7 +92,7 @@ def textbook(options: Namespace) -> Iterator[Row]:
 
 
 def _truth(case: Any, seed: int) -> Any:
-    from benchmarks.graphs import HIERARCHIES
+    from testbed.hierarchies import HIERARCHIES
 
     return HIERARCHIES.get(case) or jaxcd.simulate.hierarchical_graph(*case, seed=seed)
 

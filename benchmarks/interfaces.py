@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
-from benchmarks import candidates, commands
+from benchmarks import commands
 from benchmarks.measure import Timing, cold_and_warm, duration, isolated, print_table
 from jaxcd import simulate
+from testbed import candidates
 
 _BIC = {"criterion": "bic"}
 _ROWS = 700

@@ -16,10 +16,10 @@ from unittest.mock import patch
 import jax
 
 import jaxcd
-from benchmarks import candidates
 from benchmarks.measure import clock, duration, print_table
 from jaxcd import simulate
 from jaxcd.engine import driver
+from testbed import candidates
 
 _UNFUSABLE = (
     "dot_",

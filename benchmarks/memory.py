@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 import jaxcd
-from benchmarks import candidates
 from benchmarks.measure import Timing, cold_and_warm, isolated, print_table
 from benchmarks.scoring import sample
+from testbed import candidates
 
 
 def run(options: Namespace) -> None:

@@ -10,9 +10,9 @@ import pandas as pd
 
 import jaxcd
 from benchmarks import charts, peers
-from benchmarks.graphs import HIERARCHIES
 from benchmarks.measure import clock, duration, print_table
 from jaxcd import Graph, metrics, simulate
+from testbed.hierarchies import HIERARCHIES
 
 _SIZES = (100, 300, 1000, 3000, 10_000)
 _CASES = ("1-factor, 10", "1-factor, 11", "cover8", "diamond8")

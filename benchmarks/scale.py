@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import jaxcd
-from benchmarks import candidates
 from benchmarks.measure import Timing, cold_and_warm, isolated, print_parts
+from testbed import candidates
 
 Row = dict[str, object]
 

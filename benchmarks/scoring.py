@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
-from benchmarks import candidates, reference
 from benchmarks.measure import Timing, clock, cold_and_warm, duration, isolated, print_table
+from testbed import candidates, reference
 
 _SAMPLES = 1000
 _CLOSE = 0.005
@@ -23,11 +23,21 @@ _CLOSE = 0.005
 def run(options: Namespace) -> None:
     """Print the tables."""
     scale = 100 if options.quick else 1
-    print_table(_latent(kind, 10_000 // scale, 200 // scale, options.seed) for kind in _LATENT)
-    print_table(_observed(100_000 // scale, 2000 // scale, options.seed))
+    print_table(
+        _latent(kind, 10_000 // scale, 200 // scale, options.seed)
+        for kind in _LATENT
+        if options.only in kind
+    )
+    if options.only in "observed":
+        print_table(_observed(100_000 // scale, 2000 // scale, options.seed))
 
 
-_LATENT = {"1-factor": candidates.one_factor, "cross-loadings and hierarchies": candidates.general}
+_COVARYING = "with 1 to 3 residual covariances"
+_LATENT = {
+    "1-factor": candidates.one_factor,
+    "cross-loadings and hierarchies": candidates.general,
+    _COVARYING: candidates.one_factor,
+}
 
 
 def sample(seed: int) -> pd.DataFrame:
@@ -37,25 +47,34 @@ def sample(seed: int) -> pd.DataFrame:
     )
 
 
-def _graphs(data: pd.DataFrame, batch: np.ndarray) -> list[jaxcd.Graph]:
+def _graphs(
+    data: pd.DataFrame, batch: np.ndarray, pairs: np.ndarray | None = None
+) -> list[jaxcd.Graph]:
     """Graph objects, without the latent that only pads."""
     names = list(data)
     padded = ~batch[:, -1].any(1) & (batch.shape[1] > len(names))
     trimmed = (one[:-1, :-1] if pad else one for one, pad in zip(batch, padded, strict=True))
-    return [jaxcd.Graph.from_adjacency(one, names) for one in trimmed]
+    return [
+        jaxcd.Graph.from_adjacency(one, names, covariances=None if pairs is None else pairs[index])
+        for index, one in enumerate(trimmed)
+    ]
 
 
-def _time_score(data: pd.DataFrame, adjacency: np.ndarray, as_graphs: bool) -> Timing:
-    graphs = _graphs(data, adjacency) if as_graphs else adjacency
+def _time_score(
+    data: pd.DataFrame, adjacency: np.ndarray, as_graphs: bool, pairs: np.ndarray | None = None
+) -> Timing:
+    graphs = _graphs(data, adjacency, pairs) if as_graphs else adjacency
     return cold_and_warm(lambda: jaxcd.score(data, graphs))
 
 
 def _latent(kind: str, count: int, checked: int, seed: int) -> dict[str, object]:
     data, adjacency = sample(seed), _LATENT[kind](count, 10, 3, seed)
-    timing = isolated(_time_score, data, adjacency, True)
+    pairs = candidates.covariances(count, 10, 13, seed) if kind == _COVARYING else None
+    timing = isolated(_time_score, data, adjacency, True, pairs)
     some = adjacency[:checked]
-    seconds, theirs = _semopy(data, some)
-    restarted = np.array([reference.least_discrepancy(data.cov().to_numpy(), one) for one in some])
+    seconds, theirs = _semopy(data, _graphs(data, some, pairs))
+    dags = some if pairs is None else map(reference.with_causes, some, pairs)
+    restarted = np.array([reference.least_discrepancy(data.cov().to_numpy(), one) for one in dags])
     ours = timing.result.discrepancy[:checked]
     best = np.minimum.reduce([ours, theirs, restarted])
 
@@ -74,14 +93,14 @@ def _latent(kind: str, count: int, checked: int, seed: int) -> dict[str, object]
     }
 
 
-def _semopy(data: pd.DataFrame, graphs: np.ndarray) -> tuple[float, np.ndarray]:
+def _semopy(data: pd.DataFrame, graphs: list[jaxcd.Graph]) -> tuple[float, np.ndarray]:
     """Seconds a graph to build and fit the model from a covariance, and each discrepancy."""
     import semopy
 
     logging.disable(logging.WARNING)
     # Correlations are semopy's fastest input, and give the same discrepancy.
     covariance = data.corr()
-    texts = [graph.to_lavaan() for graph in _graphs(data, graphs)]
+    texts = [graph.to_lavaan() for graph in graphs]
 
     def fit(text: str) -> semopy.Model:
         model = semopy.Model(text)
@@ -97,7 +116,7 @@ def _semopy(data: pd.DataFrame, graphs: np.ndarray) -> tuple[float, np.ndarray]:
         value = reference.discrepancy(
             covariance.loc[order, order].to_numpy(), model.calc_sigma()[0]
         )
-        admissible = np.linalg.eigvalsh(model.mx_psi)[0] > -1e-9
+        admissible = all(np.linalg.eigvalsh(m)[0] > -1e-9 for m in (model.mx_psi, model.mx_theta))
         found.append(value if admissible else np.inf)
     return seconds / len(graphs), np.array(found)
 

@@ -117,6 +117,12 @@ def parser() -> argparse.ArgumentParser:
     add = command("fit", "fit one graph, with standard errors and fit indices").add_argument
     add("--graph", "--model", required=True, help=_GRAPH_HELP)
     add(
+        "--scaling",
+        default="unit",
+        choices=["unit", "marker"],
+        help="default: unit, for latents of variance 1; marker is lavaan's",
+    )
+    add(
         "--estimator",
         default="ml",
         choices=["ml", "robust"],

@@ -14,7 +14,7 @@ import pandas as pd
 from platformdirs import user_cache_path
 
 import jaxcd
-from jaxcd import archive, inputs, simulate
+from jaxcd import inputs, simulate
 from jaxcd.engine import driver
 from jaxcd.errors import DataError
 from jaxcd.reports.spreadsheet import to_csv
@@ -55,10 +55,13 @@ def run(options: Namespace) -> None:
 
 def _write_folder(options: Namespace, output: _Output) -> None:
     """Write the files, and remove those of an earlier run, unless this one was given them."""
+    # The schema loads the sampler, which most commands do not need.
+    from jaxcd import storage
+
     options.out.mkdir(parents=True, exist_ok=True)
     stale = {options.out / name for name in _file_names(options.command)}
     for name, content in output.files():
-        archive.write(options.out / name, content)
+        storage.write(options.out / name, content)
         stale.discard(options.out / name)
     given = (vars(options).get(name) for name in ("file", "checkpoint", "knowledge", "graph"))
     kept = {os.path.realpath(path) for path in given if path}
@@ -95,7 +98,8 @@ def _search(options: Namespace) -> _Output:
             progress=not options.quiet,
             **_some(options, "model method max_latents min_children top criterion"),
             **_some(options, "bootstrap restarts steps time_limit seed"),
-        )
+        ),
+        None if options.num_samples else table,
     )
 
 
@@ -116,8 +120,11 @@ def _sample(options: Namespace) -> _Output:
 def _fit(options: Namespace) -> _Output:
     graph = inputs.graph(options.graph, options.encoding)
     needed = None if graph.uses_every_column else graph.measured
-    covariance = inputs.covariance(options, inputs.table(options, needed))
-    return _reported(jaxcd.fit(covariance, graph, estimator=options.estimator))
+    table = inputs.table(options, needed)
+    result = jaxcd.fit(
+        inputs.covariance(options, table), graph, **_some(options, "estimator scaling")
+    )
+    return _reported(result, None if options.num_samples else table)
 
 
 def _some(options: Namespace, names: str) -> dict[str, Any]:

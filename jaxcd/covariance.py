@@ -40,7 +40,11 @@ class Covariance:
     note: str = ""
     #: The observations behind the matrix, up to a shift of each column.
     rows: Float[np.ndarray, "rows measured"] | None = None
-    #: Whether those are normal scores.
+    #: The mean of each column, or NaN where it is unknown.
+    means: Float[np.ndarray, " measured"]
+    #: The columns' standard deviations, where the matrix is that of Gaussians behind them.
+    own_spread: Float[np.ndarray, " measured"] | None = None
+    #: Whether the rows are normal scores.
     ranked: bool = False
     #: The user's columns. They are ``names``, unless ``indicators`` stand there for nominal ones.
     columns: tuple[str, ...]
@@ -74,6 +78,7 @@ class Covariance:
         self.matrix = checked(column_checks.numbers(frame), self.names)
         self.matrix.flags.writeable = False
         self.columns, self.indicators, self.declared = self.names, {}, {}
+        self.means = np.full(len(self.names), np.nan)
 
     @classmethod
     def from_data(
@@ -157,6 +162,8 @@ class Covariance:
         return self.replaced(
             matrix=Covariance(self.matrix[cells], self.num_samples, names=kept).matrix,
             names=kept,
+            means=self.means[index],
+            own_spread=None if self.own_spread is None else self.own_spread[index],
             columns=tuple(names),
             indicators=indicators,
             rows=None if self.rows is None else self.rows[:, index],
@@ -164,11 +171,23 @@ class Covariance:
             estimate=None,
         )
 
+    def encoded(self, frame: pd.DataFrame) -> Float[np.ndarray, "rows measured"]:
+        """Any rows of these columns, as numbers in the order of ``names``."""
+        check_known(self.columns, list(frame.columns))
+        plain = [name for name in self.columns if name not in self.indicators]
+        parts = [column_checks.numbers(frame[plain])]
+        for name, indicators in self.indicators.items():
+            labels = name + "[" + frame[name].astype("string").str.strip().replace("", pd.NA) + "]"
+            parts += [(labels == one).to_numpy(float, na_value=np.nan) for one in indicators]
+        values = np.column_stack(parts)
+        return column_checks.normal_scores(values) if self.ranked else values
+
     def refreshed(self) -> "Covariance":
         """A selection from incomplete rows, estimated anew from its own columns."""
         if self.rows is None or self.shared is None or self.estimate:
             return self
-        return self.replaced(**_own(of_rows(self.rows[~np.isnan(self.rows).all(1)], self.names)))
+        anew = of_rows(self.rows[~np.isnan(self.rows).all(1)], self.names)
+        return self.replaced(**_own(anew), means=anew.means)
 
     def replaced(self, **changes: Any) -> "Covariance":
         """A copy with other values for some attributes."""
@@ -275,9 +294,9 @@ def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> 
     column_checks.refuse_constant(~seen | (spans == 0), names)
     if not absent.any():
         # In place, where np.cov would copy a large table.
-        values = np.subtract(values, values.mean(0), out=values)
+        values = np.subtract(values, means := values.mean(0), out=values)
         matrix = values.T @ values / (len(values) - 1)
-        return Covariance(matrix, len(values), names=names).replaced(rows=values)
+        return Covariance(matrix, len(values), names=names).replaced(rows=values, means=means)
 
     rows, note = IncompleteRows(values), ""
     if (few := np.diag(rows.shared) < LEAST_SHARED).any():
@@ -294,7 +313,11 @@ def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> 
     size = max(unrestricted.effective_size(rows.shared), len(names) + 1.0)
     matrix = estimate.normal.covariance * np.outer(rows.spread, rows.spread) * size / (size - 1)
     result = Covariance(matrix, size, names=names).replaced(
-        rows=values, shared=rows.shared, estimate=estimate, note=note
+        rows=values,
+        means=rows.mean + rows.spread * estimate.normal.mean,
+        shared=rows.shared,
+        estimate=estimate,
+        note=note,
     )
     if pairs := result.unseen_pairs:
         others = f", nor were {len(pairs) - 1:,} other pairs" * (len(pairs) > 1)

@@ -65,12 +65,12 @@ def read_cells(stream: IO[str], path: Path, dialect: Dialect) -> pd.DataFrame:
     rest, length = chain(head[done:], lines), 1 + _BLOCK_CHARACTERS // max(map(len, head))
     with ThreadPoolExecutor(1) as converter:
         while block := list(islice(rest, length)):
-            split = _split(block, mark, width, done) or _split_slowly(
+            index, cells = _split(block, mark, width, done) or _split_slowly(
                 list(_rows(block, rest, mark, done)), width, dialect.triangle
             )
             # One block is converted while the next is split, and no more text waits than that.
             wait(blocks[-1:])
-            blocks.append(converter.submit(_converted, *split, points))
+            blocks.append(converter.submit(_converted, index, cells, points))
             done += len(block)
     frame = pd.concat(block.result() for block in blocks)
     blocks.clear()

@@ -1,14 +1,15 @@
 """Where a fitted graph is weak: items that no latent explains, and loadings that it lacks."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from jaxcd.covariance import Covariance
-from jaxcd.estimates import Information, PathModel
+from jaxcd.estimates import PathModel
 from jaxcd.outline import Link, Outline
+from jaxcd.sem.information import Information
 
 # The square of a loading of 0.2. In a large sample, far less is significant.
 _LEAST_COMMUNALITY = 0.04
@@ -22,25 +23,6 @@ class Solution(NamedTuple):
     data: Covariance
     #: The size of a complete Gaussian sample that carries as much evidence.
     num_samples: float
-
-    @classmethod
-    def from_table(
-        cls, table: pd.DataFrame, data: Covariance, latents: Sequence[str], num_samples: float
-    ) -> "Solution":
-        """Read a fit's ``parameters``."""
-        names = pd.Index([*data.names, *latents])
-        cause, effect = names.get_indexer(table["cause"]), names.get_indexer(table["effect"])
-        is_path = table["kind"].isin(("loading", "regression")).to_numpy()
-        values, present = (
-            np.zeros((2, len(names), len(names))),
-            np.zeros((2, len(names), len(names)), bool),
-        )
-        cells = (np.where(is_path, 0, 1), cause, effect)
-        values[cells], present[cells] = table["estimate"], cause != effect
-        unit = np.append(data.spread, np.ones(len(latents)))
-        noise = (values[1] + (values[1] * present[1]).T) / np.outer(unit, unit)
-        model = PathModel(present[0], present[1], values[0] * unit[:, None] / unit, noise)
-        return cls(names, model, data, num_samples)
 
     def correlation(self) -> pd.DataFrame:
         """The implied correlations of all nodes; for a covariance, that of the two noises."""
@@ -81,12 +63,12 @@ class Solution(NamedTuple):
         weak = self.model.paths[size:, :size].any(0) & (slight | (gain < price))
         return tuple(self.names[:size][weak])
 
-    def cross_loadings(self, at_zero: Sequence[str]) -> pd.DataFrame:
+    def cross_loadings(self, basis: sparse.csr_array) -> pd.DataFrame:
         """The absent loadings that would lower the BIC, the best first.
 
         ``delta_bic`` is log n less Rao's score statistic, which is lavaan's modification index.
         It estimates the change without a refit, as ``standardised`` does the loading. The
-        variances ``at_zero`` are held there.
+        other parameters move along ``basis``.
         """
         size, count = len(self.data.names), self.num_samples
         joint, effects = self.model.joint()
@@ -99,9 +81,7 @@ class Solution(NamedTuple):
         precision = np.linalg.inv(implied)
         misfit = precision @ (self.data.correlation - implied) @ precision
         slope = count * (left @ misfit * right).sum(1)
-        free = self.model.free(self.names.isin(at_zero))
-        first, second = (part[free, :size] for part in self.model.sensitivities())
-        curvature = Information(first, second, implied, count).left_for(left, right)
+        curvature = Information(self.model, implied, count, basis).left_for(left, right)
         table = pd.DataFrame(
             {
                 "latent": self.names[size + latent],

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import combinations
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, UInt8
@@ -18,8 +18,15 @@ class CPDAG(NamedTuple):
     undirected: tuple[Edge, ...]
 
 
-def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
-    """Keep the colliders and the ``known`` arrows, and close under Meek's four rules."""
+def cpdag(
+    edges: Collection[Edge], known: Collection[Edge] = (), confounded: Collection[Edge] = ()
+) -> CPDAG:
+    """Keep the colliders and the ``known`` arrows, and close under Meek's four rules.
+
+    Each ``confounded`` pair has a hidden common cause.
+    """
+    hidden: set[Any] = {(pair, end) for pair in confounded for end in pair}
+    edges, known = [*edges, *hidden], [*known, *hidden]
     parents, neighbours = defaultdict(set), defaultdict(set)
     for cause, effect in edges:
         parents[effect].add(cause)
@@ -46,7 +53,7 @@ def cpdag(edges: Collection[Edge], known: Collection[Edge] = ()) -> CPDAG:
     while found := [edge for edge in edges if edge not in arrows and compelled(*edge)]:
         arrows.update(found)
     loose = ((min(edge), max(edge)) for edge in edges if edge not in arrows)
-    return CPDAG(tuple(sorted(arrows)), tuple(sorted(loose)))
+    return CPDAG(tuple(sorted(arrows - hidden)), tuple(sorted(loose)))
 
 
 def class_keys(dags: Bool[np.ndarray, "batch nodes nodes"]) -> UInt8[np.ndarray, "batch bytes"]:

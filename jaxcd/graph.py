@@ -1,4 +1,4 @@
-"""A directed acyclic graph over named variables."""
+"""A model as a graph over named variables: paths, covariances and constraints."""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -10,22 +10,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd import lavaan
+from jaxcd import exports, lavaan
 from jaxcd.bitsets import Parents, as_matrix, as_set, from_matrix, members
+from jaxcd.constraints import Constraints
 from jaxcd.equivalence import CPDAG, Edge, cpdag
 from jaxcd.errors import DataError, check_distinct, check_known, listing
 from jaxcd.hierarchy import Hierarchy
+from jaxcd_kernels import mixed
 
 if TYPE_CHECKING:
     import networkx as nx
 
 MAX_NODES = 2000
+_FREE = Constraints()
 # Few enough that their edges stay in the processor's cache.
 _STACKED_AT_ONCE = 512
 
 
 class Graph:
-    """An immutable DAG. ``edges`` are ``(cause, effect)`` pairs, and names are strings.
+    """An immutable DAG of ``(cause, effect)`` pairs, some of whose noises may covary.
 
     With ``measured=None`` the graph is scored on every column of the data, and a column that
     it does not mention is independent of the rest. Otherwise it is scored on those columns.
@@ -35,9 +38,9 @@ class Graph:
     ('x1', 'x2', 'x3')
     """
 
-    # Edges are held as pairs of 16-bit positions, so that a million graphs fit in memory and
-    # become one array without a Python loop over their edges.
-    __slots__ = ("_codes", "_covariances", "_nodes")
+    # Pairs are held as 16-bit positions, so that a million graphs fit in memory and become one
+    # array without a Python loop over their edges.
+    __slots__ = ("_codes", "_constraints", "_covarying", "_nodes")
 
     def __init__(
         self,
@@ -45,20 +48,25 @@ class Graph:
         *,
         latents: Iterable[Any] = (),
         measured: Iterable[Any] | None = None,
+        covariances: Iterable[Sequence[Any]] = (),
+        constraints: Constraints = _FREE,
     ) -> None:
-        pairs = list(dict.fromkeys(map(as_edge, edges)))
+        pairs, covarying = list(dict.fromkeys(map(as_edge, edges))), list(map(as_edge, covariances))
         hidden = as_names(latents)
-        mentioned = dict.fromkeys(chain.from_iterable(pairs))
+        mentioned = dict.fromkeys(chain.from_iterable(pairs + covarying))
         observed = tuple(name for name in mentioned if name not in hidden)
         if measured is not None:
             listed = as_names(measured)
             check_known(observed, listed, " Add it to measured= or to latents=.")
             observed = listed
-        self._nodes = _shared(observed, hidden, measured is None)
-        self._covariances: tuple[Edge, ...] = ()
+        self._nodes, self._constraints = _shared(observed, hidden, measured is None), constraints
         _refuse_cycle(pairs)
+        if own := [first for first, second in covarying if first == second]:
+            raise DataError(f"{own[0]!r} covaries with itself. Every variance is free already.")
         position = {name: index for index, name in enumerate(observed + hidden)}
         self._codes = array("H", [position[name] for pair in pairs for name in pair]).tobytes()
+        ends = {tuple(sorted(map(position.__getitem__, pair))) for pair in covarying}
+        self._covarying = array("H", chain.from_iterable(sorted(ends))).tobytes()
 
     @property
     def measured(self) -> tuple[str, ...]:
@@ -78,31 +86,60 @@ class Graph:
     @property
     def edges(self) -> tuple[Edge, ...]:
         """The ``(cause, effect)`` pairs."""
-        names = self.measured + self.latents
-        ends = [names[code] for code in array("H", self._codes)]
-        return tuple(zip(ends[::2], ends[1::2], strict=True))
+        return self._pairs(self._codes)
 
     @property
     def covariances(self) -> tuple[Edge, ...]:
-        """The edges that ``from_lavaan`` made of covariances, which a fit reports as such."""
-        return self._covariances
+        """The pairs whose noises covary."""
+        return self._pairs(self._covarying)
+
+    @property
+    def constraints(self) -> Constraints:
+        """The fixed values, labels, starts and definitions that lavaan syntax gave."""
+        return self._constraints
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether fixed or equal parameters restrict the likelihood."""
+        return self._constraints is not _FREE and self._constraints.bind(self.latents)
+
+    def _pairs(self, codes: bytes) -> tuple[Edge, ...]:
+        names = self.measured + self.latents
+        ends = [names[code] for code in array("H", codes)]
+        return tuple(zip(ends[::2], ends[1::2], strict=True))
 
     def children(self, name: str) -> tuple[str, ...]:
         """The direct effects of a variable."""
         return tuple(effect for cause, effect in self.edges if cause == name)
 
+    def items(self, latent: str) -> tuple[str, ...]:
+        """The measured variables that load on a latent, without those regressed on it by ``~``."""
+        others = {*self.latents, *(b for a, b in self._constraints.outcomes if a == latent)}
+        return tuple(name for name in self.children(latent) if name not in others)
+
     def cpdag(self) -> CPDAG:
         """The Markov equivalence class.
 
         If no measured variable causes a latent, that is taken as an assumption of the model,
-        and the edges from latents to measured variables stay directed.
+        and the edges from latents to measured variables stay directed. A covariance that an edge
+        could replace counts as that edge, and any other as a hidden common cause.
 
         >>> Graph([("a", "b"), ("b", "c")]).cpdag().undirected
         (('a', 'b'), ('b', 'c'))
         """
-        edges, hidden = self.edges, set(self.latents)
+        (edges, rest), hidden = self.absorbed(), set(self.latents)
         across = [edge for edge in edges if (edge[0] in hidden) != (edge[1] in hidden)]
-        return cpdag(edges, across if all(cause in hidden for cause, _ in across) else ())
+        return cpdag(edges, across if all(cause in hidden for cause, _ in across) else (), rest)
+
+    def absorbed(self) -> tuple[tuple[Edge, ...], tuple[Edge, ...]]:
+        """The edges, with one for each covariance that an edge can replace, and the rest."""
+        if not self._covarying:
+            return self.edges, ()
+        names, (dag, rest) = (
+            self.measured + self.latents,
+            mixed.absorbed(*stack([self], self.measured)),
+        )
+        return _named_pairs(dag[0], names), _named_pairs(np.triu(rest[0]), names)
 
     def atomic_covers(self) -> tuple[tuple[str, ...], ...]:
         """The groups of latents that rank constraints identify.
@@ -152,27 +189,52 @@ class Graph:
         return tuple((self.measured + self.latents)[node] for node in members(nodes))
 
     def _with(self, parents: Parents, latents: Sequence[str]) -> "Graph":
-        names = [*self.measured, *latents]
-        edges = [(names[cause], names[effect]) for cause, effect in np.argwhere(as_matrix(parents))]
+        edges = _named_pairs(as_matrix(parents), [*self.measured, *latents])
         return Graph(
             edges, latents=latents, measured=None if self.uses_every_column else self.measured
         )
 
+    def to_arrays(self, columns: Sequence[str] | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The adjacency matrix, and the symmetric one of the covariances.
+
+        The nodes are ``columns``, by default ``measured``, and then the latents.
+        """
+        if self.is_constrained:
+            raise DataError(
+                "The graph has fixed or equal parameters, or a single indicator, which no array "
+                "can hold. Pass the Graph itself to fit or score."
+            )
+        adjacency, covariances = stack([self], self.measured if columns is None else columns)
+        return adjacency[0], covariances[0]
+
     def to_adjacency(self, columns: Sequence[str] | None = None) -> Bool[np.ndarray, "nodes nodes"]:
-        """The adjacency matrix over ``columns`` (by default ``measured``), then the latents."""
-        return stack([self], self.measured if columns is None else columns)[0]
+        """A DAG with the same likelihood, over the nodes of ``to_arrays``."""
+        adjacency, covariances = self.to_arrays(columns)
+        if self._covarying:
+            adjacency, rest = mixed.absorbed(adjacency, covariances)
+            if rest.any():
+                raise DataError(
+                    f"No edge can replace the covariance of {listing(self.absorbed()[1][0])}. Use "
+                    "to_arrays, which gives the covariances too."
+                )
+        return adjacency
 
     @classmethod
     def from_adjacency(
-        cls, adjacency: Bool[np.ndarray, "nodes nodes"], measured: Sequence[str]
+        cls,
+        adjacency: Bool[np.ndarray, "nodes nodes"],
+        measured: Sequence[str],
+        *,
+        covariances: Bool[np.ndarray, "nodes nodes"] | None = None,
     ) -> "Graph":
         """The graph of an adjacency matrix. Nodes past ``measured`` become L1, L2, ..."""
         prefix, count = "L", len(adjacency) - len(measured)
         while set(latents := [f"{prefix}{n + 1}" for n in range(count)]) & set(measured):
             prefix += "V"
         names = [*measured, *latents]
-        edges = [(names[cause], names[effect]) for cause, effect in np.argwhere(adjacency)]
-        return cls(edges, latents=latents, measured=measured)
+        pairs = () if covariances is None else _named_pairs(covariances, names)
+        edges = _named_pairs(adjacency, names)
+        return cls(edges, latents=latents, measured=measured, covariances=pairs)
 
     @classmethod
     def from_networkx(cls, graph: "nx.DiGraph", *, latents: Iterable[Any] | None = None) -> "Graph":
@@ -183,13 +245,18 @@ class Graph:
             latents = [node for node, latent in graph.nodes(data="latent") if latent]
         hidden = as_names(latents)
         measured = [node for node in graph if str(node) not in hidden]
-        return cls(graph.edges(), latents=hidden, measured=measured)
+        rest = {
+            key: graph.graph[key] for key in ("covariances", "constraints") if key in graph.graph
+        }
+        return cls(graph.edges(), latents=hidden, measured=measured, **rest)
 
     def to_networkx(self) -> "nx.DiGraph":
-        """A ``DiGraph`` whose nodes have a boolean ``latent`` attribute."""
+        """A ``DiGraph`` whose nodes have ``latent``, and whose ``graph`` has ``covariances``."""
         import networkx as nx
 
-        graph = nx.DiGraph()
+        graph = nx.DiGraph(covariances=self.covariances)
+        if self._constraints != _FREE:
+            graph.graph["constraints"] = self._constraints
         graph.add_nodes_from(self.measured, latent=False)
         graph.add_nodes_from(self.latents, latent=True)
         graph.add_edges_from(self.edges)
@@ -199,34 +266,33 @@ class Graph:
     def from_lavaan(cls, syntax: str) -> "Graph":
         """Read lavaan model syntax, with the covariances that ``sem()`` adds by default.
 
-        >>> Graph.from_lavaan("f =~ a + b; g =~ c + d").cpdag().undirected
+        >>> Graph.from_lavaan("f =~ a + b; g =~ c + d").covariances
         (('f', 'g'),)
         """
-        edges, covariances, latents, measured = lavaan.parse(syntax)
-        return with_covariances(cls(edges, latents=latents, measured=measured), covariances)
+        return cls(**lavaan.parse(syntax)._asdict())
 
     def to_lavaan(self) -> str:
         """Syntax that lavaan's ``sem()`` fits to the same likelihood."""
-        return lavaan.write(self.edges, self.covariances, self.latents, self.measured)
+        return exports.to_lavaan(self._model())
 
     def to_dot(self, marks: CPDAG | None = None) -> str:
         """Graphviz source for the equivalence class, or for ``marks``: a result's ``cpdag()``."""
-        arrows, lines = marks or self.cpdag()
-        body = [f"{_quote(name)} [shape=box]" for name in self.measured]
-        body += [f"{_quote(name)} [shape=ellipse]" for name in self.latents]
-        body += [f"{_quote(cause)} -> {_quote(effect)}" for cause, effect in arrows]
-        body += [f"{_quote(first)} -> {_quote(second)} [dir=none]" for first, second in lines]
-        return _block("digraph", body)
+        return exports.to_dot(self._model(), marks or self.cpdag())
 
     def to_dagitty(self) -> str:
-        """This DAG in dagitty's syntax."""
-        body = [_quote(name) for name in self.measured]
-        body += [f"{_quote(name)} [latent]" for name in self.latents]
-        body += [f"{_quote(cause)} -> {_quote(effect)}" for cause, effect in self.edges]
-        return _block("dag", body)
+        """This graph in dagitty's syntax."""
+        return exports.to_dagitty(self._model())
 
-    def _key(self) -> tuple[frozenset[Any], ...]:
-        return frozenset(self.edges), frozenset(self.latents), frozenset(self.measured)
+    def _model(self) -> lavaan.Model:
+        return lavaan.Model(*(getattr(self, name) for name in lavaan.Model._fields))
+
+    def _key(self) -> tuple[Any, ...]:
+        sets = (self.edges, map(frozenset, self.covariances), self.latents, self.measured)
+        return (
+            *map(frozenset, sets),
+            self.uses_every_column,
+            self._constraints.meaning(self.latents),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Graph) and self._key() == other._key()
@@ -235,18 +301,15 @@ class Graph:
         return hash(self._key())
 
     def __repr__(self) -> str:
+        if self._constraints.meaning(self.latents):
+            return f"Graph.from_lavaan({self.to_lavaan()!r})"
         measured = "" if self.uses_every_column else f", measured={list(self.measured)}"
-        return f"Graph({list(self.edges)}, latents={list(self.latents)}{measured})"
+        pairs = f", covariances={list(self.covariances)}" * bool(self._covarying)
+        return f"Graph({list(self.edges)}, latents={list(self.latents)}{measured}{pairs})"
 
 
-def with_covariances(graph: Graph, covariances: Iterable[Edge]) -> Graph:
-    """Mark the edges of a new graph that stand for covariances."""
-    graph._covariances = tuple(covariances)
-    return graph
-
-
-def stack(graphs: Sequence[Graph], columns: Sequence[str]) -> Bool[np.ndarray, "batch nodes nodes"]:
-    """Adjacency matrices over ``columns`` and then the latents, padded with isolated ones."""
+def stack(graphs: Sequence[Graph], columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """``to_arrays`` for each graph, padded with isolated latents, and without the constraints."""
     position = {name: index for index, name in enumerate(columns)}
     lookup: list[int] = []
     offsets: dict[int, int] = {}
@@ -257,20 +320,30 @@ def stack(graphs: Sequence[Graph], columns: Sequence[str]) -> Bool[np.ndarray, "
         lookup += map(position.__getitem__, graph.measured)
         lookup += range(len(columns), len(columns) + len(graph.latents))
         size = max(size, len(columns) + len(graph.latents))
-
     table = np.array(lookup, np.intp)
-    adjacency = np.zeros((len(graphs), size, size), bool)
-    for low in range(0, len(graphs), _STACKED_AT_ONCE):
-        some = graphs[low : low + _STACKED_AT_ONCE]
-        codes = [graph._codes for graph in some]
-        counts = np.fromiter(map(len, codes), np.intp, len(codes)) // 4
-        ends = np.frombuffer(b"".join(codes), np.uint16).astype(np.intp)
-        if len(offsets) > 1:
-            ends += np.repeat([offsets[id(graph._nodes)] for graph in some], 2 * counts)
-        ends = table.take(ends)
-        first_cell = np.repeat(np.arange(low, low + len(some)) * size**2, counts)
-        adjacency.ravel()[first_cell + size * ends[::2] + ends[1::2]] = True
-    return adjacency
+
+    def matrices(pairs: list[bytes]) -> np.ndarray:
+        result = np.zeros((len(graphs), size, size), bool)
+        for low in range(0, len(graphs), _STACKED_AT_ONCE):
+            some, codes = graphs[low : low + _STACKED_AT_ONCE], pairs[low : low + _STACKED_AT_ONCE]
+            counts = np.fromiter(map(len, codes), np.intp, len(codes)) // 4
+            ends = np.frombuffer(b"".join(codes), np.uint16).astype(np.intp)
+            if len(offsets) > 1:
+                ends += np.repeat([offsets[id(graph._nodes)] for graph in some], 2 * counts)
+            ends = table.take(ends)
+            first_cell = np.repeat(np.arange(low, low + len(some)) * size**2, counts)
+            result.ravel()[first_cell + size * ends[::2] + ends[1::2]] = True
+        return result
+
+    adjacency = matrices([graph._codes for graph in graphs])
+    if not any(covarying := [graph._covarying for graph in graphs]):
+        return adjacency, np.zeros(adjacency.shape, bool)
+    upper = matrices(covarying)
+    return adjacency, upper | upper.swapaxes(1, 2)
+
+
+def _named_pairs(matrix: np.ndarray, names: Sequence[str]) -> tuple[Edge, ...]:
+    return tuple((names[first], names[second]) for first, second in np.argwhere(matrix).tolist())
 
 
 def _check_columns(graph: Graph, columns: Sequence[str], position: dict[str, int]) -> None:
@@ -317,12 +390,3 @@ def _refuse_cycle(edges: Iterable[Edge]) -> None:
     except CycleError as error:
         cycle = " -> ".join(error.args[1])
         raise DataError(f"The graph has a cycle: {cycle}. Remove one of these edges.") from None
-
-
-def _quote(name: str) -> str:
-    escaped = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'"{escaped}"'
-
-
-def _block(keyword: str, lines: Iterable[str]) -> str:
-    return keyword + " {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

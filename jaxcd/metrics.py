@@ -86,6 +86,7 @@ def _marks(truth: Graph, estimate: Graph) -> tuple[np.ndarray, np.ndarray, int]:
     for matrix, graph in zip(marks, (truth, estimate), strict=True):
         position = {name: index for index, name in enumerate(measured + graph.latents)}
         directed, undirected = graph.cpdag()
+        undirected += graph.absorbed()[1]
         for first, second in (*directed, *undirected, *(edge[::-1] for edge in undirected)):
             matrix[position[first], position[second]] = True
     return marks[0], marks[1], len(measured)

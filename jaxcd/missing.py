@@ -40,13 +40,15 @@ class _Block(NamedTuple):
 class IncompleteRows:
     """A table with gaps, each column standardised by the values that it has."""
 
-    def __init__(self, values: Float[np.ndarray, "rows columns"]) -> None:
+    def __init__(self, values: Float[np.ndarray, "rows columns"], standardise: bool = True) -> None:
         absent = np.isnan(values)
         self.num_rows, self.num_columns = values.shape
-        self.spread = np.nanstd(values, 0)
+        self.mean, self.spread = np.zeros(self.num_columns), np.ones(self.num_columns)
+        if standardise:
+            self.mean, self.spread = np.nanmean(values, 0), np.nanstd(values, 0)
         #: With 0 in each gap.
         self.standard = np.ascontiguousarray(
-            np.nan_to_num((values - np.nanmean(values, 0)) / self.spread, copy=False)
+            np.nan_to_num((values - self.mean) / self.spread, copy=False)
         )
         #: The rows that have both of two columns.
         self.shared = pair_counts(absent)
@@ -88,6 +90,13 @@ class IncompleteRows:
                 lost = precision[block.holes[low : low + length]]
                 own = precision - lost.swapaxes(1, 2) @ uncertainty[low : low + length] @ lost
                 yield Patterns(block.members[some], block.which[some] - low, own, pulls[some])
+
+    def filled(self, normal: Normal) -> Float[np.ndarray, "rows columns"]:
+        """The rows with each hole's expected value."""
+        rows, precision = self.standard.copy(), np.linalg.inv(normal.covariance)
+        for block in self._blocks:
+            rows[block.members] = self._filled(block, normal.mean, precision)[0]
+        return rows
 
     def _filled(
         self, block: _Block, mean: np.ndarray, precision: np.ndarray

@@ -60,7 +60,10 @@ def identified(graph: Graph, assumed: Assumptions) -> CPDAG:
     """The equivalence class; ``by_covers``, that of a hierarchy after the atomic operator."""
     known = [e for e in graph.edges if e[0] in assumed.roots or assumed.knowledge.directs(*e)]
     whole = graph.atomic() if assumed.by_covers else graph
-    return cpdag(whole.edges, [*known, *whole.cpdag().directed]) if known else whole.cpdag()
+    if not known:
+        return whole.cpdag()
+    edges, confounded = whole.absorbed()
+    return cpdag(edges, [*known, *whole.cpdag().directed], confounded)
 
 
 def contested(graph: Graph, ties: Iterable[Graph], assumed: Assumptions) -> Assumptions:
@@ -83,11 +86,8 @@ def outline(graph: Graph, assumed: Assumptions = _NOTHING) -> Outline:
     homes = {latent: [cover for cover in covers if latent in cover] for latent in graph.latents}
     for latent, own in homes.items():
         unit[latent] = group_name([other for other in homes if homes[other] == own])
-    paths = [edge for edge in graph.edges if edge not in graph.covariances]
-    factors = {
-        unit[latent]: tuple(item for cause, item in paths if cause == latent and item not in homes)
-        for latent in homes
-    }
+    paths = graph.edges
+    factors = {unit[latent]: graph.items(latent) for latent in homes}
     directed, lines = (paths, ()) if assumed.written else identified(graph, assumed)
     marks = CPDAG(
         tuple(arrow for arrow in directed if arrow not in assumed.doubtful),
@@ -116,7 +116,8 @@ def outline(graph: Graph, assumed: Assumptions = _NOTHING) -> Outline:
 
 
 def _is_loading(graph: Graph, cause: str, effect: str) -> bool:
-    return cause in graph.latents and effect not in graph.latents
+    across = cause in graph.latents and effect not in graph.latents
+    return across and (cause, effect) not in graph.constraints.outcomes
 
 
 def named_after(graph: Graph, model: Graph) -> Graph:

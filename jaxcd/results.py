@@ -4,30 +4,45 @@ import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
-from jaxcd import archive
+from jaxcd import columns
 from jaxcd.covariance import Covariance
 from jaxcd.diagnosis import Solution
 from jaxcd.equivalence import CPDAG, Edge
 from jaxcd.graph import Graph
 from jaxcd.outline import Assumptions, Outline, identified, outline
+from jaxcd.sem.parameters import Parameters
+from jaxcd.sem.restrictions import Restrictions
 
 #: The version of the dictionaries below, as stored in JSON.
 FORMAT_VERSION = 1
+# An edge that the answer lacks is listed if it is in this share of the searches.
+_OFTEN = 0.2
 
 
 class Result:
-    """What every result can do. The reports read results, so they load on use."""
+    """What every result can do. Files and reports are layers above, so they load on use."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole result, atomically, to a file that ``jaxcd.load`` reads."""
-        archive.write(Path(path), archive.to_bytes(self))
+        from jaxcd import storage
+
+        storage.write(Path(path), storage.to_bytes(self))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Any:
+        """``jaxcd.load``."""
+        from jaxcd import storage
+
+        return storage.load(path)
 
     def to_html(self) -> str:
         """A self-contained page with the summary, the figures and the tables."""
@@ -50,10 +65,10 @@ class Result:
 class FitResult(Result):
     """A fitted graph.
 
-    ``parameters`` has a row for each path, covariance and noise variance. Every latent has
-    variance 1 and most of its loadings positive. ``zero_variances`` names the variables whose noise
-    variance is zero, and ``independent`` the columns that have no edge. A robust fit's
-    ``covariance`` is the matrix that it was fitted to, and its ``bic`` is that of ``score``.
+    A latent has variance 1 and most of its loadings positive, unless its scale is set.
+    ``zero_variances`` names the variables whose noise variance is zero, and ``independent`` the
+    columns that have no edge. A robust fit's ``covariance`` is the matrix that it was fitted to,
+    and its ``bic`` is that of ``score``.
     """
 
     graph: Graph
@@ -64,7 +79,7 @@ class FitResult(Result):
     converged: bool
     zero_variances: tuple[str, ...]
     independent: tuple[str, ...]
-    parameters: pd.DataFrame
+    fitted: Parameters
     indices: pd.Series
     #: The rows that were used, complete or not.
     num_samples: float
@@ -92,17 +107,55 @@ class FitResult(Result):
     def solution(self) -> Solution:
         """The parameters as arrays."""
         count = min(self.num_samples / self.test_scaling, self.covariance.num_samples)
-        return Solution.from_table(self.parameters, self.covariance, self.graph.latents, count)
+        model, units = self.fitted[:2]
+        # Under full information a column's unit is that of its own cells.
+        scale = np.append(
+            units[: len(spread := self.covariance.spread)] / spread,
+            np.ones(len(self.graph.latents)),
+        )
+        names = pd.Index(self.covariance.names + self.graph.latents)
+        return Solution(names, model.rescaled(scale), self.covariance, count)
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """A row for each path, covariance, noise variance and definition."""
+        return self.fitted.table(self.graph, self.covariance.names)
+
+    @property
+    def reliability(self) -> pd.Series:
+        """McDonald's omega for each latent, of the sum of its items with reversed ones turned."""
+        omega = self.fitted.omega(self.graph, self.covariance.names)
+        return pd.Series(omega, list(self.graph.latents), float, "omega")
+
+    def factor_scores(self, data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
+        """Regression scores: each latent's expected value, given the cells that a row has.
+
+        The rows need not be those that were fitted. If only a matrix was, they are centred at
+        their own means.
+        """
+        frame, fitted = columns.as_frame(data), self.fitted
+        values = self.covariance.encoded(frame)
+        if np.isnan(fitted.means).any():
+            fitted = fitted._replace(means=pd.DataFrame(values).mean().to_numpy())
+        # An ordinal column's unit is its Gaussian's, and its answers stand in for that.
+        if (own := self.covariance.own_spread) is not None:
+            values = fitted.means + (values - fitted.means) * self.covariance.spread / own
+        return pd.DataFrame(fitted.factor_scores(values), frame.index, list(self.graph.latents))
 
     @cached_property
     def weak_items(self) -> tuple[str, ...]:
         """The indicators that load on nothing: under 0.2, or too little to be worth the BIC."""
-        return self.solution.weak_items()
+        items = {item for latent in self.graph.latents for item in self.graph.items(latent)}
+        return tuple(name for name in self.solution.weak_items() if name in items)
 
     @cached_property
     def cross_loadings(self) -> pd.DataFrame:
         """The absent loadings that would lower the BIC, by their modification indices."""
-        table, edges = self.solution.cross_loadings(self.zero_variances), self.parameters
+        (names, model, *_), edges = self.solution, self.parameters
+        units = np.append(self.covariance.spread, self.fitted.units[len(self.covariance.names) :])
+        held = model.held(names.isin(self.zero_variances))
+        basis = Restrictions.of(self.graph, names, model).space(model, units, held)[1]
+        table = self.solution.cross_loadings(basis)
         # A latent that is known only up to a rotation has no loading to speak of.
         vague = edges["cause"][(edges["kind"] == "loading") & edges["standardised_error"].isna()]
         return table[~table["latent"].isin(vague)].reset_index(drop=True)
@@ -128,6 +181,7 @@ class FitResult(Result):
             "zero_variances": list(self.zero_variances),
             "independent": list(self.independent),
             "weak_items": list(self.weak_items),
+            "reliability": plain(self.reliability).to_dict(),
             "indices": plain(self.indices).to_dict(),
             "parameters": plain(self.parameters).to_dict("records"),
         }
@@ -137,13 +191,37 @@ class Stability(NamedTuple):
     """How often each part of an answer recurs in searches of resampled data."""
 
     num_resamples: int
-    #: For each latent: its measured children, and the share of searches that group just those.
-    groups: pd.DataFrame
-    #: For each edge, and each other one seen often: the share of searches that join its ends, and
-    #: the shares whose equivalence class points it either way.
-    edges: pd.DataFrame
-    #: The share of searches in which two columns have a common latent parent.
+    graph: Graph
+    #: The share of searches that group just the items of each latent, or NaN if it has none.
+    grouped: Float[np.ndarray, " latents"]
+    #: The share that join two nodes, and that in which the class has an arrow between them.
+    joined: Float[np.ndarray, "nodes nodes"]
+    directed: Float[np.ndarray, "nodes nodes"]
+    #: The share in which two columns have a common latent parent.
     together: Float[np.ndarray, "measured measured"]
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """For each latent: its measured children, and the share of searches that group those."""
+        graph = self.graph
+        rows = [
+            (latent, ", ".join(n for n in graph.measured if n in graph.children(latent)), share)
+            for latent, share in zip(graph.latents, self.grouped.tolist(), strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["latent", "items", "share"]).dropna(ignore_index=True)
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        """For each edge, and each other one seen often: its share, and that of each direction."""
+        graph, own = self.graph, self.graph.to_adjacency()
+        names, own, size = graph.measured + graph.latents, own | own.T, len(graph.measured)
+        rows = [
+            (names[a], names[b], own[a, b], self.joined[a, b], *self.directed[[a, b], [b, a]])
+            for a, b in combinations([*range(size, len(names)), *range(size)], 2)
+            if own[a, b] or self.joined[a, b] >= _OFTEN
+        ]
+        shares = ["share", "first_causes_second", "second_causes_first"]
+        return pd.DataFrame(rows, columns=["first", "second", "in_answer", *shares])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
@@ -284,6 +362,7 @@ def graph_dict(graph: Graph, assumed: Assumptions) -> dict[str, Any]:
         **({"covers": list(map(list, graph.atomic_covers()))} if assumed.by_covers else {}),
         "latents": list(graph.latents),
         "edges": [list(edge) for edge in graph.edges],
+        "covariances": [list(pair) for pair in graph.covariances],
         "directed": [list(edge) for edge in directed],
         "undirected": [list(edge) for edge in undirected],
     }

@@ -17,6 +17,7 @@ from jaxcd.errors import DataError, check_choice
 from jaxcd.estimates import joint_covariance
 from jaxcd.graph import Graph
 from jaxcd.hierarchy import Hierarchy
+from jaxcd_kernels import mixed
 
 MAX_CELLS = 10**9
 TOPOLOGIES = ("erdos_renyi", "hub", "barabasi_albert")
@@ -153,7 +154,8 @@ def copula_effects(graph: Graph, *, seed: int = 0) -> pd.DataFrame:
     """The standardised total effect of each row on each column, behind ``copula_data``."""
     _, covariance, effects = _parameters(graph, seed, _COPULA_DESIGN)
     spread, names = np.sqrt(np.diag(covariance)), [*graph.measured, *graph.latents]
-    return pd.DataFrame(effects.round(12) * spread[:, None] / spread, names, names)
+    effects = effects.round(12) * spread[:, None] / spread
+    return pd.DataFrame(effects[: len(names), : len(names)], names, names)
 
 
 def survey(
@@ -229,7 +231,9 @@ def _parameters(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The noise variances, the covariance of all nodes and the total effects."""
     generator = np.random.default_rng([seed, 1])
-    adjacency = graph.to_adjacency()
+    adjacency, rest = mixed.absorbed(*graph.to_arrays())
+    if rest.any():
+        adjacency = mixed.with_causes(adjacency, mixed.common_causes(rest, rest.sum() // 2)[0])
     sizes = generator.uniform(*design[0], adjacency.shape)
     weights = adjacency * sizes * generator.choice([-1, 1], adjacency.shape)
     variance = generator.uniform(*design[1], len(adjacency))

@@ -1,30 +1,62 @@
-"""Reading a result from the file that ``archive`` describes."""
+"""Saved results: a ZIP archive of one JSON document and its arrays, without pickle."""
 
 import json
 import os
-from dataclasses import replace
-from functools import cache
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
-from jaxcd.archive import VERSION
-from jaxcd.bayes.draws import Draws
-from jaxcd.bayes.posterior import Posterior
-from jaxcd.bayes.runs import Plan, Run
-from jaxcd.covariance import Covariance
+from jaxcd import migrations
 from jaxcd.errors import DataError
-from jaxcd.graph import Graph, with_covariances
-from jaxcd.knowledge import Knowledge
-from jaxcd.outline import NEAR_TIE, Assumptions, contested, named_after
-from jaxcd.results import Alternative, FitResult, SearchResult, Stability
-from jaxcd_kernels.bayes.sampler import State
+from jaxcd.schema import RECORDS, VERSION
 
 # Most of a large result is floats, which hardly compress.
 _ANY_SIZE, _MOST_COMPRESSION = 2**26, 100
+_NAMES = {record.kind: name for name, record in RECORDS.items()}
+
+
+def write(path: Path, content: str | bytes) -> None:
+    """Write a file that takes the place of ``path`` only once it is whole."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def to_bytes(result: object) -> bytes:
+    """The archive of a result."""
+    arrays: dict[str, Any] = {}
+
+    def encoded(value: Any) -> Any:
+        if name := _NAMES.get(type(value)):
+            parts = RECORDS[name].parts(value)
+            return {"type": name, "fields": {key: encoded(part) for key, part in parts.items()}}
+        if isinstance(value, np.ndarray):
+            arrays[name := f"array{len(arrays)}"] = value
+            return {"array": name}
+        if type(value) in (tuple, list):
+            items = list(map(encoded, value))
+            return items if isinstance(value, tuple) else {"list": items}
+        if isinstance(value, tuple):
+            raise TypeError(f"{type(value).__name__} has no record in the schema.")
+        return value.item() if isinstance(value, np.generic) else value
+
+    document = {"format": "jaxcd", "version": VERSION, "result": encoded(result)}
+    text, buffer = np.frombuffer(json.dumps(document).encode(), np.uint8), BytesIO()
+    np.savez_compressed(buffer, document=text, **arrays)
+    return buffer.getvalue()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -37,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                     raise ValueError(f"It would unpack to {size:,} bytes.")
                 document = json.loads(arrays["document"].tobytes())
                 if (version := document["version"]) <= VERSION:
-                    return _decode(document["result"], dict(arrays), version)
+                    return _decoded(document["result"], dict(arrays), version)
         # Each library has its own errors for a damaged file.
         except Exception as error:
             raise DataError(f"{path} is not a result saved by jaxcd, or is damaged.") from error
@@ -46,81 +78,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-@cache
-def _types() -> dict[str, Any]:
-    """All that a file may name, with how to build each from its fields."""
-    own = (
-        Alternative,
-        Assumptions,
-        Draws,
-        FitResult,
-        Knowledge,
-        Plan,
-        Posterior,
-        Run,
-        SearchResult,
-        Stability,
-        State,
-    )
-    return {
-        **{kind.__name__: kind for kind in own},
-        "Graph": lambda covariances=(), **parts: with_covariances(Graph(**parts), covariances),
-        "Covariance": _covariance,
-        "dict": dict,
-        "DataFrame": lambda **columns: pd.DataFrame(columns),
-        "Series": lambda **values: pd.Series(values),
-        "csr_array": lambda parts, shape: sparse.csr_array(parts, shape),
-    }
-
-
-def _covariance(matrix: np.ndarray, num_samples: float, names: Any, **rest: Any) -> Covariance:
-    return Covariance(matrix, num_samples, names=names).replaced(**rest)
-
-
-def _decode(value: Any, arrays: Any, version: int) -> Any:
+def _decoded(value: Any, arrays: dict[str, np.ndarray], version: int) -> Any:
     if isinstance(value, list):
-        return tuple(_decode(item, arrays, version) for item in value)
+        return tuple(_decoded(item, arrays, version) for item in value)
     if not isinstance(value, dict):
         return value
     if "array" in value:
-        return arrays[value["array"]]
+        return arrays.pop(value["array"])
     if "list" in value:
-        return list(_decode(value["list"], arrays, version))
-    parts = {name: _decode(part, arrays, version) for name, part in value["fields"].items()}
-    if version < 2:
-        parts |= _added_in_2(value["type"], parts)
-    if version < 3:
-        parts |= _added_in_3(value["type"], parts)
-    return _types()[value["type"]](**parts)
-
-
-def _added_in_2(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
-    """In version 1 every score was a BIC, and every fit that of a complete Gaussian sample."""
-    if kind == "Alternative":
-        return {"score": parts["bic"], "delta_score": parts["delta_bic"]}
-    if kind == "SearchResult":
-        return {"score": parts["fit"].bic, "bic": parts["fit"].bic, "statistics": ""}
-    if kind == "FitResult":
-        plain = {"estimator": "ml", "full_information": False, "test_scaling": 1.0}
-        empty = {"undetermined": 0, "kinds": {}, "statistics": ""}
-        return {"num_samples": parts["covariance"].num_samples, **plain, **empty}
-    return {"kinds": {}} if kind == "Posterior" else {}
-
-
-def _added_in_3(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
-    """Before version 3 a search kept neither its knowledge nor the directions in its resamples."""
-    if kind == "FitResult":
-        return {"assumed": Assumptions(roots=tuple(parts["covariance"].indicators), written=True)}
-    if kind == "Stability":
-        unknown = dict.fromkeys(("first_causes_second", "second_causes_first"), np.nan)
-        return {"edges": parts["edges"].assign(**unknown)}
-    if kind != "SearchResult":
-        return {}
-    fit = parts["fit"]
-    others = [
-        one._replace(graph=named_after(one.graph, fit.graph)) for one in parts["alternatives"]
-    ]
-    ties = [other.graph for other in others if other.delta_score < NEAR_TIE]
-    assumed = Assumptions(parts["model"] == "hierarchical", fit.assumed.roots)
-    fit = replace(fit, assumed=contested(fit.graph, ties, assumed))
-    return {"fit": fit, "alternatives": tuple(others), "num_near_ties": len(ties)}
+        return list(_decoded(value["list"], arrays, version))
+    parts = {key: _decoded(part, arrays, version) for key, part in value["fields"].items()}
+    name, parts = migrations.upgraded(value["type"], parts, version)
+    return RECORDS[name].build(parts)

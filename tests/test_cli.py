@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import jaxcd
-from benchmarks import candidates
 from jaxcd.cli import main
+from testbed import candidates
 
 MODEL = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
 

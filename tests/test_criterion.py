@@ -116,7 +116,10 @@ def test_two_item_factors_are_named_first(sizes):
     truth, data = simulate.survey(sizes, 600)
     result = jaxcd.search(data)
     assert groups(result.with_pairs.graph) == groups(truth)
-    assert "two items" in str(result).splitlines()[1] and result.with_pairs.delta_score < -10
+    assert (
+        "two items" in " ".join(str(result).splitlines()[:4])
+        and result.with_pairs.delta_score < -10
+    )
     allowed = jaxcd.search(data, min_children=2)
     assert allowed.score == pytest.approx(result.with_pairs.score, abs=0.01)
     assert not allowed.with_pairs and not jaxcd.search(simulate.survey([4, 4], 600)[1]).with_pairs

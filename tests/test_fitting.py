@@ -35,7 +35,7 @@ def test_covariances_are_reported_as_written(holzinger, three_factors, tmp_path)
         ("covariance", "b", "c"): [0.269691, 0.0651310, 0.269691, 0.0651310],
         ("variance", "x8", "x8"): [0.794817, 0.0795791, 0.777720, 0.0618955],
     }.items():
-        np.testing.assert_allclose(rows.loc[row], expected, atol=2e-5)
+        np.testing.assert_allclose(rows.loc[row].iloc[:4].astype(float), expected, atol=2e-5)
     assert fit.cross_loadings["delta_bic"][0] == pytest.approx(np.log(301) - 9.057, abs=2e-3)
     assert "residual correlation  0.39" in str(fit) and "x7 ~~ x8" in fit.graph.to_lavaan()
 
@@ -86,10 +86,10 @@ def test_a_regression_has_the_textbook_error(holzinger):
     assert "Independent of everything else: x3" in str(fit)
 
 
-def test_the_largest_loading_is_positive(holzinger, three_factors):
+def test_most_loadings_are_positive(holzinger, three_factors):
     fit = jaxcd.fit(holzinger * [-1, 1, 1, -1, -1, -1, 1, 1, -1], three_factors)
     signs = np.sign(fit.parameters["standardised"][:9])
-    assert signs.tolist() == [1, -1, -1, 1, 1, 1, 1, 1, -1]
+    assert signs.tolist() == [-1, 1, 1, 1, 1, 1, 1, 1, -1]
 
 
 def test_a_boundary_and_unidentified_parameters_are_marked(holzinger):

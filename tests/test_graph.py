@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from benchmarks import candidates
 from jaxcd import DataError, Graph, bitsets, simulate
+from testbed import candidates
 
 
 def test_cpdag_is_what_the_members_of_a_class_share():
@@ -36,9 +36,8 @@ def test_loadings_are_directed_and_a_latent_chain_is_not(three_factors):
 
 
 def test_round_trips(three_factors):
-    graph = Graph(
-        three_factors.edges, latents=["a", "b", "c"], measured=[*three_factors.measured, "z"]
-    )
+    names = {"latents": ["a", "b", "c"], "measured": [*three_factors.measured, "z"]}
+    graph = Graph(three_factors.edges, **names)
     assert Graph.from_networkx(graph.to_networkx()) == graph == pickle.loads(pickle.dumps(graph))
     assert (
         len({graph, Graph(graph.edges[::-1], latents=graph.latents, measured=graph.measured)}) == 1
@@ -77,3 +76,18 @@ def test_a_walk_by_covered_edges_stays_in_the_class(seed):
     others = [Graph.from_adjacency(bitsets.as_matrix(walk), graph.measured) for walk in walks]
     assert {other.cpdag() for other in others} == {graph.cpdag()}
     assert (len(walks) > 1) == bool(graph.cpdag().undirected)
+
+
+def test_covariances_in_every_form():
+    graph = Graph([("a", "b"), ("c", "d")], covariances=[("d", "b")])
+    assert graph.covariances == (("b", "d"),) and len(graph.edges) == 2
+    assert graph.cpdag() == ((("a", "b"), ("c", "d")), ())
+    assert '"b" <-> "d"' in graph.to_dagitty() and '"b" -> "d" [dir=both]' in graph.to_dot()
+    adjacency, covariances = graph.to_arrays(list("abcd"))
+    assert adjacency.sum() == 2 and np.argwhere(covariances).tolist() == [[1, 3], [3, 1]]
+    with pytest.raises(DataError, match="covariance of 'b', 'd'"):
+        graph.to_adjacency()
+    with pytest.raises(DataError, match="fixed or equal"):
+        Graph.from_lavaan("y ~ k*a + k*b").to_arrays()
+    pair = Graph([], covariances=[("a", "b")])
+    assert pair.to_adjacency().sum() == 1 and pair.to_dot().count("->") == 1

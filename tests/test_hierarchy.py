@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcd
-from benchmarks.graphs import HIERARCHIES, hierarchy
 from jaxcd import metrics, simulate
+from testbed.hierarchies import HIERARCHIES, hierarchy
 
 COVER8 = HIERARCHIES["cover8"]
 

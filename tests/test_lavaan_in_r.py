@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 import jaxcd
-from benchmarks.graphs import HIERARCHIES
 from jaxcd import simulate
+from testbed.hierarchies import HIERARCHIES
 
 SCRIPT = """
 fit <- lavaan::sem(readLines("model.lav"), read.csv("data.csv"), fixed.x = FALSE, se = "none")
@@ -38,3 +38,26 @@ def test_lavaan_reaches_the_same_likelihood(rscript, holzinger, tmp_path, case):
     converged, likelihood = output.split()
     assert converged == "TRUE"
     assert float(likelihood) == pytest.approx(result.fit.log_likelihood, abs=2e-3)
+
+
+WRITTEN = [
+    "f =~ x1 + k*x2 + k*x3; g =~ x4 + x5 + x6; x3 ~~ x5; x9 ~ f + 0.1*g",
+    "m =~ x5; m ~ x4; x6 ~ m",
+    "f =~ NA*x1 + x2 + x3; f ~~ 1*f; x1 ~~ v*x1; x2 ~~ v*x2",
+    "x4 ~ x1 + x2 + x3; x1 ~~ x2",
+]
+ONE_ITEM = jaxcd.Graph(
+    [("g", "x1"), ("g", "a"), ("g", "b"), *(("ab"[n > 6], f"x{n}") for n in range(4, 10))],
+    latents=["g", "a", "b"],
+    measured=["x1", *(f"x{n}" for n in range(4, 10))],
+)
+
+
+@pytest.mark.parametrize("graph", [*map(jaxcd.Graph.from_lavaan, WRITTEN), ONE_ITEM])
+def test_lavaan_refits_an_exported_model(rscript, holzinger, tmp_path, graph):
+    holzinger.to_csv(tmp_path / "data.csv", index=False)
+    (tmp_path / "model.lav").write_text(graph.to_lavaan())
+    output = subprocess.check_output([rscript, "-e", SCRIPT], cwd=tmp_path, text=True)
+    assert float(output.split()[1]) == pytest.approx(
+        jaxcd.fit(holzinger, graph).log_likelihood, abs=2e-3
+    )

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxcd
-from benchmarks import candidates, reference
 from jaxcd import DataError, Graph, scoring
 from jaxcd.engine import routes
 from jaxcd.equivalence import class_keys
+from testbed import candidates, reference
 
 ITEMS = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9;"
 # BIC by lavaan 0.7-2 on the Holzinger-Swineford data.

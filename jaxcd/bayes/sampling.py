@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxcd import columns, screening, storage
+from jaxcd import columns, screening
 from jaxcd.bayes import chains as chain_engine
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
@@ -155,7 +155,7 @@ def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
 def _saved(path: Path | None) -> Posterior | None:
     if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise DataError(f"{path.parent} is not a folder that can be written. Move the checkpoint.")
-    saved = storage.load(path) if path and path.exists() else None
+    saved = Posterior.load(path) if path and path.exists() else None
     if not isinstance(saved, Posterior | None):
         raise _foreign(path)
     return saved

@@ -69,8 +69,14 @@ class StructurePrior(NamedTuple):
         links = parents[:, size:].sum((1, 2))
         return np.diff(self.groups)[before].sum(1) + self.latent_edge * links
 
-    def of_graphs(self, adjacency: Bool[np.ndarray, "batch nodes nodes"]) -> np.ndarray:
-        """The cost of any graphs."""
+    def of_graphs(
+        self,
+        adjacency: Bool[np.ndarray, "batch nodes nodes"],
+        covariances: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The cost of any graphs. A covariance costs as much as an edge."""
+        if covariances is not None and covariances.any():
+            adjacency = adjacency | np.triu(covariances)
         size = len(self.pairs)
         among = np.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs)
         if adjacency.shape[1] == size:

@@ -10,6 +10,7 @@ from jaxcd.engine import driver, hosts, observed, restarts
 from jaxcd.engine.dimensions import dimensions, lanes_last
 from jaxcd.engine.problem import Problem
 from jaxcd.errors import DataError
+from jaxcd_kernels import mixed
 from jaxcd_kernels.layout import Layout
 
 MAX_LATENTS = 64
@@ -40,16 +41,59 @@ def failed(count: int) -> Evaluated:
     )
 
 
+class Dags(NamedTuple):
+    """Some graphs of a batch, with their covariances made edges and common causes."""
+
+    adjacency: Bool[np.ndarray, "some nodes nodes"]
+    #: The children of the common causes that the factor routes take apart from the latents.
+    shared: Bool[np.ndarray, "some causes measured"] | None
+    members: Int[np.ndarray, " some"] | slice
+    #: Whether the common causes reach every proper covariance of the noises.
+    complete: Bool[np.ndarray, " some"]
+
+
+def as_dags(
+    num_measured: int,
+    adjacency: Bool[np.ndarray, "batch nodes nodes"],
+    covariances: Bool[np.ndarray, "batch nodes nodes"],
+) -> Iterator[Dags]:
+    """Sort a batch of mixed graphs by what their covariances become."""
+    if not covariances.any():
+        yield Dags(adjacency, None, slice(None), np.ones(len(adjacency), bool))
+        return
+    factor = adjacency.any((1, 2)) & ~adjacency[:, :num_measured].any((1, 2))
+    # An edge between two items would cost a factor model its fast route.
+    adjacency, rest = mixed.absorbed(adjacency, covariances, num_measured * factor)
+    counts = rest.sum((1, 2)) // 2
+    children, complete = mixed.common_causes(rest, max(int(counts.max()), 1))
+    counts = children.any(2).sum(1)
+    apart = factor & ~children[:, :, num_measured:].any((1, 2))
+    plain = counts == 0
+    if apart[~plain].any() and (plain & apart).sum() < _WORTH_COMPILING:
+        plain &= ~apart
+    for chosen in (plain, ~plain & apart, ~plain & ~apart):
+        if len(members := np.flatnonzero(chosen)):
+            causes = children[members, : counts[members].max()]
+            if causes.size and apart[members[0]]:
+                yield Dags(
+                    adjacency[members], causes[:, :, :num_measured], members, complete[members]
+                )
+            else:
+                dags = mixed.with_causes(adjacency[members], causes)
+                yield Dags(dags, None, members, complete[members])
+
+
 def evaluate(
     problem: Problem,
     adjacency: Bool[np.ndarray, "batch nodes nodes"],
     on_progress: Callable[[int], object],
+    shared: Bool[np.ndarray, "batch causes measured"] | None = None,
 ) -> Evaluated:
-    """Fit every graph, on all workers."""
-    hosts.check_same(problem.fingerprint(), adjacency)
+    """Fit every DAG, on all workers."""
+    hosts.check_same(problem.fingerprint(), adjacency, shared)
     jobs = []
     table = None
-    for layout, members in groups(problem.num_measured, adjacency):
+    for layout, members in groups(problem.num_measured, adjacency, shared):
         if layout.num_latents:
             pieces = driver.split(len(members), restarts.job_length(layout), 64)
         else:
@@ -61,7 +105,7 @@ def evaluate(
 
     def work(job: tuple[Layout, np.ndarray | slice]) -> Evaluated:
         layout, members = job
-        block = resized(adjacency[members], layout.num_nodes)
+        block = laid_out(layout, adjacency[members], None if shared is None else shared[members])
         if layout.num_latents:
             return _with_latents(problem, layout, block)
         return _without_latents(problem, block, table)
@@ -75,7 +119,9 @@ def evaluate(
 
 
 def groups(
-    num_measured: int, adjacency: Bool[np.ndarray, "batch nodes nodes"]
+    num_measured: int,
+    adjacency: Bool[np.ndarray, "batch nodes nodes"],
+    shared: Bool[np.ndarray, "batch causes measured"] | None = None,
 ) -> Iterator[tuple[Layout, Int[np.ndarray, " members"]]]:
     """Sort graphs by route and padded size."""
     if adjacency.shape[1] == num_measured:
@@ -100,7 +146,8 @@ def groups(
             members = np.flatnonzero(waiting & (padded <= size))
             if len(members) >= _WORTH_COMPILING or size == sizes[-1]:
                 leaves = 0 if kind == _DENSE else num_measured
-                yield Layout(num_measured, int(size), leaves, kind == _ONE_FACTOR), members
+                causes = 0 if shared is None else -(-shared.shape[1] // 3) * 3
+                yield Layout(num_measured, int(size), leaves, kind == _ONE_FACTOR, causes), members
                 waiting[members] = False
 
 
@@ -120,6 +167,14 @@ def resized(adjacency: np.ndarray, num_nodes: int) -> np.ndarray:
     if extra > 0:
         return np.pad(adjacency, ((0, 0), (0, extra), (0, extra)))
     return adjacency[:, :num_nodes, :num_nodes]
+
+
+def laid_out(layout: Layout, adjacency: np.ndarray, shared: np.ndarray | None) -> np.ndarray:
+    """DAGs over the nodes of a layout."""
+    dags = resized(resized(adjacency, layout.num_nodes - layout.num_shared), layout.num_nodes)
+    if shared is not None:
+        dags[:, -layout.num_shared :][:, : shared.shape[1], : shared.shape[2]] = shared
+    return dags
 
 
 def as_parents(layout: Layout, adjacency: np.ndarray) -> Bool[np.ndarray, "batch nodes core"]:

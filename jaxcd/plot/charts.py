@@ -60,11 +60,10 @@ def stability(result: SearchResult) -> Figure:
     if result.stability is None:
         raise DataError("The result has no stability. Search with bootstrap=100.")
     graph, names = result.graph, result.fit.covariance.columns
-    table = pd.DataFrame(result.stability.together, names, names, copy=True)
     if not graph.latents:
-        for row in result.stability.edges.itertuples():
-            table.loc[row.first, row.second] = table.loc[row.second, row.first] = row.share
-        return _heat_map(table, "Share of resamples with an edge")
+        joined = pd.DataFrame(result.stability.joined, names, names)
+        return _heat_map(joined, "Share of resamples with an edge")
+    table = pd.DataFrame(result.stability.together, names, names)
     order = list(dict.fromkeys(sum(outline(graph).factors.values(), ())))
     return _heat_map(table.loc[order, order], "Share of resamples with a common latent")
 

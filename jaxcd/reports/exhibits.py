@@ -26,6 +26,7 @@ FIGURES = {
 }
 TABLES = {
     "parameters": "Parameters (one without a standard error is not identified, or is held at zero)",
+    "reliability": "Reliability of the sum of each factor's items",
     "cross_loadings": "Cross-loadings that would lower the BIC",
     "stable_groups": "Stability of the groups",
     "stable_edges": "Stability of the edges",
@@ -61,6 +62,8 @@ def of(result: Result, data: pd.DataFrame | None = None) -> Exhibits:
         )
     fit = result.fit if isinstance(result, SearchResult) else result
     tables = {"parameters": fit.parameters}
+    if fit.graph.latents:
+        tables["reliability"] = fit.reliability.rename_axis("latent").reset_index()
     if len(fit.cross_loadings):
         tables["cross_loadings"] = fit.cross_loadings
     if isinstance(result, SearchResult):

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from jaxcd import archive
+from jaxcd import storage
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.reports import exhibits, page
 from jaxcd.reports.spreadsheet import to_csv
 from jaxcd.results import FitResult, SearchResult, to_json
 
+_ROW = "row in file"
+
 #: Every file that some result has.
 NAMES = (
     *("result.jaxcd", "report.txt", "result.json", "model.lav", "graph.dot", "report.html"),
+    "factor_scores.csv",
     *(f"{name}.csv" for name in exhibits.TABLES),
     *(f"{name}.{kind}" for name in exhibits.FIGURES for kind in ("svg", "png")),
 )
@@ -22,12 +25,18 @@ def contents(
     result: FitResult | SearchResult | Posterior, data: pd.DataFrame | None = None
 ) -> Iterator[tuple[str, str | bytes]]:
     """Each file's name and content. The saved result comes first, since it can give the rest."""
-    yield "result.jaxcd", archive.to_bytes(result)
+    yield "result.jaxcd", storage.to_bytes(result)
     yield "report.txt", f"{result}\n"
     yield "result.json", to_json(result.to_dict())
     graph = result.median_graph() if isinstance(result, Posterior) else result.graph
     yield "model.lav", graph.to_lavaan()
     yield "graph.dot", graph.to_dot(result.outline().marks)
+    if graph.latents and data is not None and not isinstance(result, Posterior):
+        fit = result.fit if isinstance(result, SearchResult) else result
+        yield (
+            "factor_scores.csv",
+            to_csv(fit.factor_scores(data).reset_index(names=_ROW, allow_duplicates=True)),
+        )
     shown = exhibits.of(result, data)
     yield from ((f"{name}.csv", to_csv(table)) for name, table in shown.tables.items())
     for name, figure in shown.figures.items():

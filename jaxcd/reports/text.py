@@ -19,6 +19,7 @@ _SAME = 0.05
 _ALWAYS_SHOWN = 3
 _STABLE = 0.9
 _ABSENT = "  not in the answer"
+_HEADINGS = {"p_value": "p", "ci_lower": "95% from", "ci_upper": "to"}
 _GRADES = {
     "untestable": "The model has no degrees of freedom left, so its fit cannot be tested.",
     "good": "The model fits well by the usual cut-offs.",
@@ -40,7 +41,9 @@ def summary(result: Result) -> str:
 
 
 def _fit_text(fit: FitResult) -> str:
-    table = fit.parameters.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
+    shown = fit.parameters.drop(columns="standardised_error").rename(columns=_HEADINGS)
+    shown = shown if shown["label"].str.len().any() else shown.drop(columns="label")
+    table = shown.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
     notes = (*wrapped(fit.statistics), *wrapped(fit.covariance.note))
     heading = [f"Fit to {_size(fit)}", *wrapped(_cautions(fit)), f"BIC {fit.bic:.3f}", *notes]
     return joined(heading, _factors(fit), _links(fit), ["Parameters", table], _quality(fit))
@@ -163,6 +166,8 @@ def _factors(fit: FitResult) -> Iterator[str]:
     for latent, rows in loadings.groupby("cause", sort=False):
         items = [f"{row.effect} ({row.standardised:.2f})" for row in rows.itertuples()]
         yield from listed(f"  {latent:<{width}}  ", items)
+    if len(omega := fit.reliability.dropna()):
+        yield from listed("  Reliability (omega): ", (f"{k} {v:.2f}" for k, v in omega.items()))
 
 
 def _covers(fit: FitResult) -> Iterator[str]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd import fitting
 from jaxcd.engine import driver, restarts
 from jaxcd.engine.dimensions import as_adjacency
 from jaxcd.engine.problem import Problem, score_dim
@@ -16,6 +15,7 @@ from jaxcd.graph import Graph
 from jaxcd.knowledge import Knowledge
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
+from jaxcd.sem.estimation import from_optimum
 from jaxcd_kernels.layout import Layout
 
 # In nominal seconds: the work between two looks at the clock, and that of the final refits.
@@ -134,7 +134,7 @@ class Contest:
         found = []
         for index, graph in enumerate(as_graph(one, names) for one in parents):
             one = driver.take((parents, optima), [index])
-            estimate = fitting.from_optimum(graph.to_adjacency(names), layout, *one)
+            estimate = from_optimum(graph.to_adjacency(names), layout, *one)
             found.append(Finalist(graph, estimate, float(plain.discrepancy[index])))
         return found
 

@@ -1,6 +1,7 @@
 """The best structures of a search: their scores, a check on them, and the winner's fit."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from jaxcd.missing import IncompleteRows
 from jaxcd.outline import named_after
 from jaxcd.results import Alternative, FitResult
 from jaxcd.searches.monitor import Monitor
-from jaxcd.sem import full_information
-from jaxcd.sem.inference import Estimate
+from jaxcd.sem import estimation, full_information, optimiser
+from jaxcd.sem.estimation import Estimate
 
 # The finalists, the winner included, that are refitted by full information, and how closely.
 _CHECKED = 6
@@ -37,7 +38,7 @@ def compared(
     """Each finalist beside the first, whose latents lend their names."""
     problem, estimates = criterion.problem, [one.estimate for one in finalists]
     dimension = np.array([one.dimension for one in estimates])
-    prior = np.array([problem.prior.of_graphs(one.adjacency[None])[0] for one in estimates])
+    prior = np.array([problem.prior.of_graphs(one.model.paths[None])[0] for one in estimates])
     scores = (problem.bic([one.discrepancy for one in estimates], dimension) + prior).tolist()
     bics = criterion.pearson.bic([one.plain_discrepancy for one in finalists], dimension).tolist()
     in_time = monitor.has_time_for(_full_information_cost(criterion, estimates[0]) / 2)
@@ -64,7 +65,7 @@ def fitted(criterion: Criterion, winner: Finalist, monitor: Monitor) -> FitResul
     """The winner's parameters and tests: robust ones under the default criterion."""
     graph, estimate, plain_discrepancy = winner
     if criterion.statistics and criterion.weak.any():
-        estimate = fitting.estimate(Problem(criterion.statistics.covariance), estimate.adjacency)
+        estimate = estimation.of_graph(Problem(criterion.statistics.covariance), graph)
     in_time = monitor.has_time_for(_full_information_cost(criterion, estimate))
     return fitting.describe(
         criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy, in_time
@@ -90,9 +91,13 @@ def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) ->
     # This likelihood knows how often each pair was seen, so all edges cost alike.
     prior = prior._replace(pairs=np.full(prior.pairs.shape, prior.measured_edge))
 
+    slopes = partial(full_information.slopes, rows)
+
     def score(one: Estimate) -> float:
-        deviance = full_information.maximise(rows, *one[:3], _PRECISION).deviance
-        charge = one.dimension * np.log(rows.num_rows) + prior.of_graphs(one.adjacency[None])[0]
+        deviance = optimiser.maximise(
+            slopes, np.diag(rows.shared), one.model, None, _PRECISION
+        ).deviance
+        charge = one.dimension * np.log(rows.num_rows) + prior.of_graphs(one.model.paths[None])[0]
         return float(deviance / scale + charge)
 
     return list(driver.in_threads(score, estimates))

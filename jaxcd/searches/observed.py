@@ -5,7 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Bool
 
-from jaxcd import families, fitting, nominal
+from jaxcd import families
 from jaxcd.bitsets import ancestry, as_matrix
 from jaxcd.engine.problem import Problem
 from jaxcd.equivalence import class_keys
@@ -16,6 +16,7 @@ from jaxcd.searches.contest import Rules
 from jaxcd.searches.enumeration import distinct_rows
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
+from jaxcd.sem import estimation
 
 _RESTARTS = 200
 _SAME = 1e-5
@@ -35,8 +36,8 @@ class Search:
             masks.allowed[ends, ends[::-1]] = masks.required[ends, ends[::-1]]
         self._families = nominal_families.of(problem, masks)
         # The score is this plus the sum of the local scores, which are zero without an edge.
-        empty = nominal.expanded(problem.covariance, np.zeros((len(self._names),) * 2, bool))
-        alone, prior = fitting.estimate(problem, empty), problem.prior.of_graphs(empty[None])[0]
+        alone = estimation.of_graph(problem, Graph([]))
+        prior = problem.prior.of_graphs(alone.model.paths[None])[0]
         self._offset = float(problem.bic(alone.discrepancy, alone.dimension) + prior)
         self.seen: dict[tuple[int, ...], float] = {}
         monitor.prove(float(problem.bic(0.0, alone.dimension) + prior))
@@ -92,10 +93,9 @@ class Search:
         dags = np.array(list(map(as_matrix, ranked)))
         found, covariance = [], self._original.covariance
         for graph in map(self._graph, dags[distinct_rows(class_keys(dags))[: top + 1]]):
-            adjacency = nominal.expanded(covariance, graph.to_adjacency(covariance.columns))
-            estimate = plain = fitting.estimate(self._original, adjacency)
+            estimate = plain = estimation.of_graph(self._original, graph)
             if pearson.covariance is not covariance:
-                plain = fitting.estimate(pearson, adjacency)
+                plain = estimation.of_graph(pearson, graph)
             found.append(Finalist(graph, estimate, plain.discrepancy))
         return found
 

@@ -1,10 +1,6 @@
 """How often the parts of an answer recur in searches of resampled data."""
 
-from collections import Counter
-from itertools import combinations
-
 import numpy as np
-import pandas as pd
 
 from jaxcd.criterion import Criterion
 from jaxcd.engine import driver
@@ -15,8 +11,6 @@ from jaxcd.searches import models
 from jaxcd.searches.contest import Rules
 from jaxcd.searches.monitor import Monitor
 
-# An edge that the answer lacks is listed if it is in this share of the searches.
-_OFTEN = 0.2
 # In nominal seconds: the most that the search of one resample may take.
 _WORK = 2.0
 
@@ -49,37 +43,20 @@ def assess(
     if not graphs:
         return None
 
-    families = [{_items(graph, latent) for latent in graph.latents} for graph in graphs]
-    groups = [
-        (
-            latent,
-            ", ".join(n for n in names if n in items),
-            np.mean([items in seen for seen in families]),
-        )
-        for latent in best.latents
-        if (items := _items(best, latent))
-    ]
-    together = np.eye(len(names))
-    for seen in families:
-        member = np.array([[name in items for items in seen] for name in names], int)
-        together += (member @ member.T > 0) * ~np.eye(len(names), dtype=bool) / len(graphs)
-    graphs = [named_after(graph, best) for graph in graphs]
-    votes = Counter(frozenset(edge) for graph in graphs for edge in graph.edges)
-    arrows = Counter(arrow for one in graphs for arrow in identified(one, result.assumed).directed)
-    own = set(map(frozenset, best.edges))
-    edges = [
-        (a, b, {a, b} in own, *np.divide([joined, arrows[a, b], arrows[b, a]], len(graphs)))
-        for a, b in combinations(best.latents + names, 2)
-        if (joined := votes[frozenset((a, b))]) >= _OFTEN * len(graphs) or {a, b} in own
-    ]
-    shares = ["share", "first_causes_second", "second_causes_first"]
-    return Stability(
-        len(graphs),
-        pd.DataFrame(groups, columns=["latent", "items", "share"]),
-        pd.DataFrame(edges, columns=["first", "second", "in_answer", *shares]),
-        together,
-    )
-
-
-def _items(graph: Graph, latent: str) -> frozenset[str]:
-    return frozenset(graph.children(latent)) - set(graph.latents)
+    size, nodes = len(names), names + best.latents
+    joined, directed = np.zeros((2, len(nodes), len(nodes)))
+    together, grouped = np.zeros((size, size)), np.zeros(len(best.latents))
+    own = best.to_adjacency(names)[size:, :size]
+    for graph in (named_after(graph, best) for graph in graphs):
+        items = graph.to_adjacency(names)[size:, :size]
+        together += items.T @ items
+        grouped += (own[:, None] == items).all(2).any(1)
+        for total, pairs in (
+            (joined, graph.edges),
+            (directed, identified(graph, result.assumed)[0]),
+        ):
+            for pair in (pair for pair in pairs if {*pair} <= {*nodes}):
+                total[tuple(map(nodes.index, pair))] += 1
+    np.fill_diagonal(together, len(graphs))
+    counts = np.where(own.any(1), grouped, np.nan), joined + joined.T, directed, together
+    return Stability(len(graphs), best, *(part / len(graphs) for part in counts))

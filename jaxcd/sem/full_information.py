@@ -1,86 +1,15 @@
-"""A graph fitted to incomplete rows by their own likelihood, and its observed information."""
-
-from typing import NamedTuple
+"""The derivatives of the likelihood of incomplete rows, and their observed information."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from jaxcd.estimates import PathModel, expected_information
+from jaxcd.estimates import PathModel
 from jaxcd.missing import IncompleteRows, Normal
 
-# A noise of exactly zero has no gradient that could lead off the boundary.
-_LEAST_START = 0.05
-_DAMPING = 1e-3
-_MOST_STEPS = 2000
 _BLOCK_CELLS = 2**20
 
 
-class Maximum(NamedTuple):
-    """The parameters of a DAG, on the scale of ``IncompleteRows.standard``."""
-
-    weights: Float[np.ndarray, "nodes nodes"]
-    variance: Float[np.ndarray, " nodes"]
-    mean: Float[np.ndarray, " measured"]
-    deviance: float
-    converged: bool
-
-
-def maximise(
-    rows: IncompleteRows,
-    adjacency: Bool[np.ndarray, "nodes nodes"],
-    weights: Float[np.ndarray, "nodes nodes"],
-    variance: Float[np.ndarray, " nodes"],
-    tolerance: float,
-) -> Maximum:
-    """Climb from a fit to the EM covariance, until a step gains under ``tolerance`` in -2 log L.
-
-    L-BFGS works in coordinates where complete rows would have unit information.
-    """
-    # SciPy's optimisers are slow to import.
-    from scipy.optimize import minimize
-
-    size, edges, count = (
-        rows.num_columns,
-        int(adjacency.sum()),
-        int(adjacency.sum()) + len(variance),
-    )
-    spread = np.maximum(np.sqrt(variance), _LEAST_START)
-    first = PathModel(adjacency, np.zeros_like(adjacency), weights, np.diag(spread**2))
-    left, right = (part[:, :size] for part in first.sensitivities())
-    left[edges:] *= 2 * spread[:, None]
-    implied = first.joint()[0][:size, :size]
-    information = np.zeros((count + size,) * 2)
-    information[:count, :count] = expected_information(left, right, np.linalg.inv(implied))
-    information[count:, count:] = np.linalg.inv(implied)
-    information += _DAMPING * np.diag(np.diag(information) + 1)
-    seen = np.append(np.diag(rows.shared), np.full(len(variance) - size, rows.num_rows))
-    seen = np.append(np.minimum(*seen[np.array(first.ends())]), seen[:size])
-    basis = np.linalg.inv(np.linalg.cholesky(information)) / np.sqrt(2 * seen)
-    start = np.concatenate([weights[adjacency], spread, np.zeros(size)])
-
-    def unpacked(point: np.ndarray) -> tuple[PathModel, np.ndarray, np.ndarray]:
-        paths, spread, mean = np.split(start + point @ basis, [edges, count])
-        weights = np.zeros(adjacency.shape)
-        weights[adjacency] = paths
-        return first._replace(weights=weights, noise=np.diag(spread**2)), spread, mean
-
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        model, spread, mean = unpacked(point)
-        joint, effects = model.joint()
-        deviance, slope, by_mean = _slopes(rows, Normal(mean, joint[:size, :size]))
-        onward = slope @ effects[:, :size].T
-        by_spread = 2 * spread * (effects[:, :size] * onward.T).sum(1)
-        gradient = np.concatenate([2 * (joint[:, :size] @ onward)[adjacency], by_spread, by_mean])
-        return deviance, basis @ gradient
-
-    options = {"ftol": 0, "gtol": np.sqrt(tolerance / len(start)), "maxiter": _MOST_STEPS}
-    found = minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options)
-    model, spread, mean = unpacked(found.x)
-    converged = found.jac @ found.jac < max(tolerance, 1e-4)
-    return Maximum(model.weights, spread**2, mean, float(found.fun), bool(converged))
-
-
-def _slopes(rows: IncompleteRows, normal: Normal) -> tuple[float, np.ndarray, np.ndarray]:
+def slopes(rows: IncompleteRows, normal: Normal) -> tuple[float, np.ndarray, np.ndarray]:
     """``-2 log L``, and its derivatives in the covariance and the mean, by Fisher's identity."""
     deviance, expected = rows.expected(normal)
     precision, shift = np.linalg.inv(normal.covariance), expected.mean - normal.mean
@@ -104,7 +33,7 @@ def information(
     first, second = index.reshape(2, -1)
     count = len(left)
     hessian, squares = np.zeros((2, count + size, count + size))
-    hessian[:count, :count] = model.curvature(_slopes(rows, normal)[1]) / 2
+    hessian[:count, :count] = model.curvature(slopes(rows, normal)[1]) / 2
     length = max(1, _BLOCK_CELLS // count**2)
     for _, which, precisions, pulls in rows.patterns(normal):
         counts, seen = np.bincount(which), pulls @ basis.T

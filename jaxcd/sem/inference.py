@@ -1,6 +1,7 @@
 """The tests and the information of one fitted graph, under each estimator."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,101 +10,100 @@ from jaxtyping import Bool, Float
 
 from jaxcd.covariance import Covariance
 from jaxcd.definiteness import standardise
-from jaxcd.estimates import Information, PathModel
+from jaxcd.estimates import PathModel
 from jaxcd.indices import ChiSquare, fit_indices
 from jaxcd.missing import IncompleteRows, Normal
-from jaxcd.sem import full_information, sandwich
+from jaxcd.sem import full_information, optimiser, sandwich
+from jaxcd.sem.estimation import PRECISION, Estimate
+from jaxcd.sem.information import Information
+from jaxcd.sem.restrictions import Restrictions
 from jaxcd.statistics.suited import Statistics
-from jaxcd_kernels.batch import BOUNDARY
-
-_PRECISION = 1e-8
 
 
-class Estimate(NamedTuple):
-    """A DAG's parameters, fitted to a correlation matrix."""
+class Optimum(NamedTuple):
+    """A model whose latents have variance 1, with what its standard errors need."""
 
-    adjacency: Bool[np.ndarray, "nodes nodes"]
-    weights: Float[np.ndarray, "nodes nodes"]
-    variance: Float[np.ndarray, " nodes"]
-    discrepancy: float
-    dimension: int
-    converged: bool
+    model: PathModel
+    units: Float[np.ndarray, " nodes"]
+    #: The nodes whose noise ended at zero, and the parameters that are held for that.
+    at_zero: Bool[np.ndarray, " nodes"]
+    held: Bool[np.ndarray, " parameters"]
+    information: Information
+    implied: Float[np.ndarray, "measured measured"]
 
 
 class Inference(NamedTuple):
-    """A model, with what its table of parameters and its report need."""
+    """An optimum, with its tests."""
 
-    model: PathModel
-    at_zero: Bool[np.ndarray, " nodes"]
-    information: Information
-    #: The unit of each measured variable.
-    spread: Float[np.ndarray, " measured"]
+    optimum: Optimum
     indices: pd.Series
     scaling: float
     converged: bool
-    #: The full-information log-likelihood, in the data's own units.
+    #: Under full information: the log-likelihood and the means, in the data's own units.
     log_likelihood: float | None = None
+    means: Float[np.ndarray, " measured"] | None = None
 
 
-def gaussian(covariance: Covariance, estimate: Estimate, covarying: np.ndarray) -> Inference:
+def gaussian(covariance: Covariance, estimate: Estimate, rules: Restrictions) -> Inference:
     """For a complete Gaussian sample."""
     sample, count = covariance.correlation, covariance.num_samples
-    model, at_zero, information = _described(sample, estimate, covarying, count)
+    optimum = _optimum(sample, covariance.spread, estimate, rules, count)
     tests = _tests(covariance, estimate.dimension, count * estimate.discrepancy, count)
-    indices = fit_indices(*tests, _residuals(sample, model), count)
-    return Inference(model, at_zero, information, covariance.spread, indices, 1, estimate.converged)
+    indices = fit_indices(*tests, _lower(sample - optimum.implied), count)
+    return Inference(optimum, indices, 1, estimate.converged)
 
 
-def robust(statistics: Statistics, estimate: Estimate, covarying: np.ndarray) -> Inference:
+def robust(statistics: Statistics, estimate: Estimate, rules: Restrictions) -> Inference:
     """With sandwich errors and Satorra and Bentler's scaled test, for any statistics."""
     covariance, count = statistics.covariance, statistics.pearson.num_rows
     sample, size = covariance.correlation, len(covariance.names)
-    model, at_zero, information = _described(sample, estimate, covarying, count)
-    implied, statistic = model.joint()[0][:size, :size], count * estimate.discrepancy
-    left, right = (part[model.free(at_zero), :size] for part in model.sensitivities())
+    optimum = _optimum(sample, covariance.spread, estimate, rules, count)
+    implied, statistic = optimum.implied, count * estimate.discrepancy
+    left, right = (part[:, :size] for part in optimum.model.sensitivities())
     varying = sandwich.variability(statistics, implied, left, right)
     if not statistics.is_pearson:
         # Noise can leave such a matrix nearly singular, which would inflate its log-determinant.
         misfit = np.linalg.solve(implied, sample) - np.eye(size)
         statistic = count * (misfit * misfit.T).sum() / 2
     test, baseline = _tests(covariance, estimate.dimension, statistic, count)
-    absorbed = information.widen(count * varying.squares)
+    absorbed = optimum.information.widen(count * varying.squares)
     scaling = (varying.trace - absorbed) / test.df if test.df else 1.0
     indices = fit_indices(
         test._replace(scaling=scaling),
         baseline._replace(scaling=varying.baseline),
-        _residuals(sample, model),
+        _lower(sample - implied),
         count,
     )
-    return Inference(
-        model, at_zero, information, covariance.spread, indices, scaling, estimate.converged
-    )
+    return Inference(optimum, indices, scaling, estimate.converged)
 
 
 def incomplete(
-    covariance: Covariance, estimate: Estimate, covarying: np.ndarray, scaled: bool
+    covariance: Covariance, estimate: Estimate, rules: Restrictions, scaled: bool
 ) -> Inference:
     """By full information, with the observed information or, if ``scaled``, a sandwich."""
     assert covariance.rows is not None and covariance.estimate is not None
     rows, (free, least, _) = IncompleteRows(covariance.rows), covariance.estimate
     size, count, seen = rows.num_columns, rows.num_rows, np.diag(rows.shared)
-    best = full_information.maximise(rows, *estimate[:3], _PRECISION)
-    estimate = estimate._replace(weights=best.weights, variance=best.variance)
-    model, at_zero, information = _described(free.covariance, estimate, covarying, count)
-    implied, kept = model.joint()[0][:size, :size], np.ix_(*[model.free(at_zero)] * 2)
-    hessian, squares = full_information.information(rows, model, best.mean)
-    information.observe(hessian[kept])
+    start, space, units = estimate.model, None, estimate.units
+    if units is not None:
+        units = np.append(rows.spread, units[size:])
+        start = start.rescaled(estimate.units / units)
+        space = rules.space(start, units)
+    best = optimiser.maximise(partial(full_information.slopes, rows), seen, start, space, PRECISION)
+    estimate = estimate._replace(model=best.model, units=units)
+    optimum = _optimum(free.covariance, rows.spread, estimate, rules, count)
+    information, implied = optimum.information, optimum.implied
+    hessian, squares = full_information.information(rows, optimum.model, best.mean)
+    information.observe(hessian)
     scaling = 1.0
     if scaled:
-        information.widen(squares[kept])
+        information.widen(squares)
         scaling = full_information.kurtosis(rows, Normal(best.mean, implied))
     dimension = estimate.dimension - information.num_lost
     test, baseline = _tests(covariance, dimension, max(best.deviance - least, 0), count)
     independent = seen.sum() * (1 + math.log(2 * math.pi))
     unit = np.sqrt(np.diag(free.covariance))
-    residuals = (standardise(free.covariance) - implied / np.outer(unit, unit))[
-        np.tril_indices(size)
-    ]
+    residuals = _lower(standardise(free.covariance) - implied / np.outer(unit, unit))
     indices = fit_indices(
         test._replace(scaling=scaling),
         baseline._replace(statistic=independent - least, scaling=scaling),
@@ -111,22 +111,28 @@ def incomplete(
         count,
     )
     log_likelihood = float(-best.deviance / 2 - seen @ np.log(rows.spread))
-    return Inference(
-        model, at_zero, information, rows.spread, indices, scaling, best.converged, log_likelihood
-    )
+    means = covariance.means + (best.mean - free.mean) * rows.spread
+    return Inference(optimum, indices, scaling, best.converged, log_likelihood, means)
 
 
-def _described(
-    sample: np.ndarray, estimate: Estimate, covarying: np.ndarray, count: float
-) -> tuple[PathModel, np.ndarray, Information]:
-    """The model as it was written, its variances at zero, and its expected information."""
-    size, (adjacency, weights, variance) = len(sample), estimate[:3]
-    unexplained = np.ones(len(variance))
-    unexplained[:size] /= np.diag(np.linalg.inv(sample))
-    at_zero = variance < BOUNDARY * unexplained
-    model = PathModel.from_dag(adjacency, covarying, weights, variance).oriented(size)
-    left, right = (part[model.free(at_zero), :size] for part in model.sensitivities())
-    return model, at_zero, Information(left, right, model.joint()[0][:size, :size], count)
+def _optimum(
+    sample: np.ndarray, spread: np.ndarray, estimate: Estimate, rules: Restrictions, count: float
+) -> Optimum:
+    """Settle the signs and the units, find the variances at zero, and take the information."""
+    size, model = len(sample), estimate.model
+    scale = np.append(np.ones(size), np.sqrt(np.diag(model.joint()[0])[size:]).clip(1e-12))
+    model = model.rescaled(1 / scale)
+    if estimate.units is None:
+        model, units = rules.anchored(model, spread)
+    else:
+        model, units = (
+            model.oriented(size, rules.kept),
+            np.where(rules.kept, estimate.units * scale, 1),
+        )
+    at_zero = model.at_zero(sample) & np.isnan(rules.fixed[-len(units) :])
+    held, implied = model.held(at_zero), model.joint()[0][:size, :size]
+    basis = rules.space(model, units, held)[1]
+    return Optimum(model, units, at_zero, held, Information(model, implied, count, basis), implied)
 
 
 def _tests(
@@ -139,6 +145,5 @@ def _tests(
     return ChiSquare(statistic, max(pairs + size - dimension, 0)), ChiSquare(baseline, pairs)
 
 
-def _residuals(sample: np.ndarray, model: PathModel) -> np.ndarray:
-    size = len(sample)
-    return (sample - model.joint()[0][:size, :size])[np.tril_indices(size)]
+def _lower(matrix: np.ndarray) -> np.ndarray:
+    return matrix[np.tril_indices(len(matrix))]

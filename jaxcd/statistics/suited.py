@@ -90,7 +90,9 @@ class Statistics:
         spread = np.where(ordinal, 1, pearson.spread) * np.sqrt(size / (size - 1))
         correlation, self.repaired = self._definite(correlation)
         matrix = Covariance(correlation * np.outer(spread, spread), size).matrix
-        self.covariance = pearson.replaced(matrix=matrix, rows=None, estimate=None)
+        self.covariance = pearson.replaced(
+            matrix=matrix, rows=None, estimate=None, own_spread=pearson.spread
+        )
 
     def _definite(self, correlation: np.ndarray) -> tuple[np.ndarray, bool]:
         """The matrix with no eigenvalue below the floor, and whether one was."""

@@ -11,6 +11,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxcd_kernels import mixed
 from jaxcd_kernels.acyclic import bit_sets, is_acyclic
 from jaxcd_kernels.batch import Fits, lanes_for
 from jaxcd_kernels.cholesky import log_determinant
@@ -103,7 +104,9 @@ def fit(
     )
 
 
-@partial(jax.jit, static_argnames=("num_starts", "leaves", "max_parents", "max_edges"))
+@partial(
+    jax.jit, static_argnames=("num_starts", "leaves", "max_parents", "max_edges", "max_covariances")
+)
 def bic(
     covariance: Float[ArrayLike, "measured measured"],
     adjacency: Bool[ArrayLike, "nodes nodes"],
@@ -113,26 +116,54 @@ def bic(
     leaves: bool = False,
     max_parents: int | None = None,
     max_edges: int | None = None,
+    covariances: Bool[ArrayLike, "nodes nodes"] | None = None,
+    max_covariances: int | None = None,
 ) -> Float[Array, ""]:
     """``-2 log L + dimension * log n`` at the fit, for a covariance with divisor n.
 
     Lower is better, and a failed fit is infinite. It is differentiable in ``covariance``.
     The options are those of ``fit`` and ``dimension``.
 
+    ``covariances`` marks the pairs whose noises covary. Each that cannot be an edge takes a further
+    latent, so time grows with ``max_covariances``, the most of those; by default it is the number
+    of nodes. In a cycle of four or more without a chord, very strong covariances are out of reach,
+    and the BIC is then too high.
+
     >>> round(float(bic(jnp.eye(2), jnp.zeros((2, 2), bool), 100)), 1)
     576.8
     """
-    covariance = jnp.asarray(covariance)
+    covariance, fits = jnp.asarray(covariance), jnp.array(True)
+    if covariances is not None:
+        adjacency, fits = _as_dag(
+            jnp.asarray(adjacency) != 0,
+            jnp.asarray(covariances) != 0,
+            len(covariance) * leaves,
+            max_covariances,
+        )
+        max_parents = None
     discrepancy = fit(
         covariance, adjacency, num_starts=num_starts, leaves=leaves, max_parents=max_parents
     ).discrepancy
     free = dimension(adjacency, len(covariance), max_edges=max_edges)
-    valid = jnp.isfinite(discrepancy) & (free >= 0)
+    valid = jnp.isfinite(discrepancy) & (free >= 0) & fits
     usable = jnp.where(valid, covariance, jnp.eye(len(covariance), dtype=discrepancy.dtype))
     saturated = log_determinant(usable) + len(covariance) * (1 + math.log(2 * math.pi))
     size = jnp.asarray(num_samples, discrepancy.dtype)
     value = size * (jnp.where(valid, discrepancy, 0) + saturated) + free * jnp.log(size)
     return jnp.where(valid, value, jnp.inf)
+
+
+def _as_dag(
+    adjacency: Array, covariances: Array, num_leaves: int, most: int | None
+) -> tuple[Array, Array]:
+    """A DAG with the likelihood of a mixed graph, and whether it had room for every covariance."""
+    if covariances.shape != adjacency.shape:
+        raise ValueError(f"covariances has shape {covariances.shape}; give {adjacency.shape}.")
+    pairs = (covariances | covariances.T) & ~jnp.eye(len(adjacency), dtype=bool)
+    dag, rest = mixed.absorbed(adjacency, pairs, num_leaves)
+    children = mixed.common_causes(rest, len(dag) if most is None else max(most, 1))[0]
+    given = (children[:, :, None] & children[:, None]).any(0)
+    return mixed.with_causes(dag, children), (given | ~rest).all()
 
 
 def _optimise(

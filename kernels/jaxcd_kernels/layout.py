@@ -23,28 +23,31 @@ class Layout(NamedTuple):
     """The static shape of a family of graphs that share one compiled program.
 
     ``num_leaves`` is ``num_measured`` when no measured variable is a parent, and otherwise
-    zero. ``single_parent`` promises that no leaf has two parents.
+    zero. ``single_parent`` promises that no leaf has two parents in the core. The last
+    ``num_shared`` nodes are the common causes behind the leaves' covariances. They are outside the
+    core, so they cost much less than other latents.
     """
 
     num_measured: int
     num_latents: int
     num_leaves: int = 0
     single_parent: bool = False
+    num_shared: int = 0
 
     @property
     def num_nodes(self) -> int:
-        """Measured variables and latents together."""
-        return self.num_measured + self.num_latents
+        """Measured variables, latents and common causes together."""
+        return self.num_measured + self.num_latents + self.num_shared
 
     @property
     def num_core(self) -> int:
-        """The nodes that may be parents. They are the last ones."""
-        return self.num_nodes - self.num_leaves
+        """The nodes that may be parents, other than common causes. They follow the leaves."""
+        return self.num_measured + self.num_latents - self.num_leaves
 
     @property
     def width(self) -> int:
         """The loadings stored for each leaf."""
-        return 1 if self.single_parent else self.num_core
+        return (1 if self.single_parent else self.num_core) + self.num_shared
 
     @property
     def size(self) -> int:
@@ -56,6 +59,11 @@ class Layout(NamedTuple):
         """The numbers that describe one graph: its parameters and its possible edges."""
         return self.size + self.num_nodes * self.num_core
 
+    def split(self, parents: Any) -> tuple[Any, Any]:
+        """Each node's parents in the core, and each leaf's among the common causes."""
+        core, leaves = self.num_core, self.num_leaves
+        return parents[: leaves + core, :core], parents[:leaves, core:]
+
 
 class Structure(NamedTuple):
     """Which entries are free, as 0 or 1. The core's diagonal is its noise."""
@@ -64,6 +72,7 @@ class Structure(NamedTuple):
     core_on_noise: Float[Array, "core core lanes"]
     leaf_on_value: Float[Array, "leaves core lanes"]
     leaf_on_noise: Float[Array, "leaves core lanes"]
+    shared: Float[Array, "leaves shared lanes"]
 
 
 class Parameters(NamedTuple):
@@ -78,14 +87,18 @@ def structure(
     layout: Layout, parents: Bool[Array, "nodes core lanes"], dtype: jnp.dtype
 ) -> Structure:
     """Sort each graph's edges into those on a parent's value and those on its noise."""
-    leaves = layout.num_leaves
+    leaves, (parents, shared) = layout.num_leaves, layout.split(parents)
     edges = parents.astype(dtype)
     core = edges[leaves:]
     unshared = matmul(1 - edges, transpose(core))
     on_noise = edges * acts_on_noise(unshared, parents[leaves:].any(1)[None])
     on_value = edges - on_noise
     return Structure(
-        on_value[leaves:], on_noise[leaves:] + identity(core), on_value[:leaves], on_noise[:leaves]
+        on_value[leaves:],
+        on_noise[leaves:] + identity(core),
+        on_value[:leaves],
+        on_noise[:leaves],
+        shared.astype(dtype),
     )
 
 
@@ -141,6 +154,7 @@ def path_model(
     """
     free = structure(layout, parents, position.dtype)
     core, loadings, leaf_noise = unpack(layout, position)
+    loadings, shared = jnp.split(loadings, [layout.width - layout.num_shared], axis=1)
     eye = identity(core)
     used = free.core_on_noise.sum(0) + free.leaf_on_noise.sum(0) > 1
     noise = (core * eye).sum(1)
@@ -160,4 +174,9 @@ def path_model(
     scale = jnp.pad(spread, ((layout.num_measured, 0), (0, 0)), constant_values=1)
     weights = jnp.pad(transpose(weights), ((leaves, 0), (0, 0), (0, 0)))
     variance = (jnp.concatenate([leaf_noise, noise]) / scale) ** 2
-    return weights * scale[:, None] / scale[None], variance
+    extra, none = (0, layout.num_shared), (0, 0)
+    causes = jnp.pad(transpose(free.shared * shared), (none, (0, layout.num_core), none))
+    weights = jnp.concatenate([weights * scale[:, None] / scale[None], causes])
+    return jnp.pad(weights, (none, extra, none)), jnp.pad(
+        variance, (extra, none), constant_values=1
+    )

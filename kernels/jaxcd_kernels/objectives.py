@@ -59,22 +59,29 @@ def factor(
 ) -> Evaluation:
     """The deviance of ``Sigma = W W' + Psi``, for graphs whose measured variables are leaves.
 
+    ``W`` has a column for each core node and each common cause, and ``Psi`` is diagonal.
+
     Woodbury's identity divides by ``Psi``, so it is held above a floor, whose first-order
     cost the exact deviance takes off again. The trace is a sum of squared residuals, which
     an error in the factor scores changes only to second order.
     """
-    core, loadings, noise = unpack(layout, position)
+    core, stored, noise = unpack(layout, position)
+    loadings, shared = jnp.split(stored, [layout.width - layout.num_shared], axis=1)
     paths, mixing = core_effects(free, core)
     on_value = free.leaf_on_value * loadings
     effects = matmul(on_value, mixing)
     if not layout.single_parent:
         effects += free.leaf_on_noise * loadings
+    if layout.num_shared:
+        shared *= free.shared
+        effects = jnp.concatenate([effects, shared], axis=1)
     floor = sample.floor[:, None]
     variance = noise**2 + floor
     weight = 1 / variance
 
     weighted = effects * weight[:, None]
-    posterior, log_det = invert(identity(core) + matmul(transpose(effects), weighted))
+    gram = matmul(transpose(effects), weighted)
+    posterior, log_det = invert(identity(gram) + gram)
     scores = matmul(weighted, posterior)
     cross = shared_matmul(sample.correlation, scores)
     residual_cross = cross - matmul(effects, matmul(transpose(scores), cross))
@@ -84,6 +91,7 @@ def factor(
     precision = (1 - row_dot(effects, scores)) * weight
     by_variance = precision - residual * weight
     by_effects = 2 * (scores - residual_cross * weight[:, None])
+    by_effects, by_shared = jnp.split(by_effects, [layout.num_core], axis=1)
     by_loadings = free.leaf_on_value * matmul(by_effects, transpose(mixing))
     by_mixing = matmul(transpose(on_value), by_effects)
     information = (on_value**2 * precision[:, None]).sum(0)
@@ -100,14 +108,21 @@ def factor(
         by_core = core_gradient(free, paths, mixing, by_mixing + push.by_mixing) + push.by_core
         core_curvature = 2 * (information[:, None] * paths**2).sum(0)[:, None] + push.curvature
 
+    own = noise**2
+    if layout.num_shared:
+        by_loadings = jnp.concatenate([by_loadings, free.shared * by_shared], axis=1)
+        # A leaf's noise includes what its partners' noises do not tell of their common causes.
+        told = shared**2 * weight[:, None]
+        own += (shared**2 / (1 + told.sum(0, keepdims=True) - told)).sum(1)
+
     gradient = Parameters(by_core, by_loadings, 2 * noise * by_variance)
     curvature = Parameters(
         core_curvature + _DAMPING,
-        jnp.broadcast_to(2 * precision[:, None], loadings.shape),
+        jnp.broadcast_to(2 * precision[:, None], stored.shape),
         _noise_curvature(noise, precision, by_variance),
     )
     slack = jnp.minimum(
-        (noise**2 * sample.precision[:, None]).min(0),
+        (own * sample.precision[:, None]).min(0),
         (_noise(core) ** 2 / row_dot(mixing, mixing)).min(0),
     )
     return Evaluation(value, pack(gradient), pack(curvature), jnp.stack([exact, slack]))

@@ -28,6 +28,7 @@ from jaxcd_kernels.objectives import Sample
 
 NUM_STARTS = 64
 _SHRINK = 0.95
+_SHARED_PART = 0.8
 _NUM_ANCHORS = 12
 # After start 0 the kinds repeat: anchored, anchored, shared, random.
 _CYCLE, _SHARED = 4, 3
@@ -81,7 +82,7 @@ def start(
 ) -> Float[Array, "size lanes"]:
     """The start with the given number for each lane's graph."""
     leaves = layout.num_leaves
-    edges = parents.astype(sample.correlation.dtype)
+    edges, shared = layout.split(parents.astype(sample.correlation.dtype))
     twins = _twins(layout, edges, number)
     joint = edges * _proxy_correlations(layout, sample, table, edges, twins, number)
     # Parents share a child's variance out, but for twins, whose proxies are uncorrelated.
@@ -97,12 +98,17 @@ def start(
         free = structure(layout, parents, edges.dtype)
         weights, noise = _push_contrasts(layout, table, free, edges, joint, weights, noise, number)
         loadings = weights[:leaves]
-    return pack(Parameters(_core(layout, weights, noise), loadings, noise[:leaves]))
+    # A common cause takes a part of its first child's noise, and so covariances start at zero.
+    taken = _SHARED_PART * shared * (shared.cumsum(0) == 1)
+    own = noise[:leaves] / jnp.sqrt(1 + (taken**2).sum(1))
+    loadings = jnp.concatenate([loadings, taken * own[:, None]], axis=1)
+    return pack(Parameters(_core(layout, weights, noise), loadings, own))
 
 
 def cross_loaded(layout: Layout, parents: Array) -> Bool[Array, "measured lanes"]:
     """Which measured variables have several latent parents."""
-    return parents[: layout.num_measured, layout.num_measured - layout.num_leaves :].sum(1) > 1
+    measured = layout.num_measured
+    return parents[:measured, measured - layout.num_leaves : layout.num_core].sum(1) > 1
 
 
 def _core(layout: Layout, weights: Array, noise: Array) -> Array:

@@ -21,9 +21,9 @@ def main(rank=None, port=None, fault=None):
             shutdown_timeout_seconds=10,
         )
     import jaxcd
-    from benchmarks import candidates
     from jaxcd.engine import restarts
     from jaxcd_kernels.batch import Fits
+    from testbed import candidates
 
     optimise, fitted, used = restarts._optimise, [], set()
 

@@ -3,10 +3,10 @@ from functools import partial
 import jax
 import numpy as np
 
-from benchmarks import candidates
 from jaxcd import kernels
 from jaxcd.engine.dimensions import as_adjacency, dimensions
 from jaxcd_kernels.layout import Layout
+from testbed import candidates
 
 
 def test_closed_forms_equal_the_rank(generator):

@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxcd
-from benchmarks import candidates
 from jaxcd.engine import driver, restarts
 from jaxcd.engine.problem import Problem
 from jaxcd.searches.contest import Contest, Rules
 from jaxcd.searches.enumeration import equivalence_classes as classes
 from jaxcd.searches.monitor import Monitor
 from jaxcd_kernels.layout import Layout
+from testbed import candidates
 
 
 @given(st.integers(0, 500), st.integers(1, 60), st.integers(1, 60))

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from benchmarks import candidates, reference
 from jaxcd import kernels
 from jaxcd_kernels import regression, subsets
 from jaxcd_kernels.layout import Layout
 from jaxcd_kernels.restarts import Graphs, Policy, best_fits
+from testbed import candidates, reference
 
 # lavaan 0.7-2, three correlated factors on the Holzinger-Swineford data.
 LAVAAN_BIC = 7595.339169

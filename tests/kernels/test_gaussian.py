@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
-from benchmarks import candidates, reference
 from jaxcd import kernels
+from testbed import candidates, reference
 
 
 @given(seed=st.integers(0, 999), nodes=st.sampled_from([1, 2, 3, 5, 9]))

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import candidates, reference
 from jaxcd import Graph, kernels
+from testbed import candidates, reference
 
 
 def build(text):

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import candidates, reference
 from jaxcd_kernels import objectives
 from jaxcd_kernels.layout import Layout, path_model, structure
+from testbed import candidates, reference
 
 CASES = {
     "one parent": (Layout(9, 3, 9, True), candidates.one_factor(12, 9, 3, 0)),

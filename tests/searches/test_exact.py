@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxcd
-from benchmarks import agreement
 from jaxcd import DataError, metrics, simulate
 from jaxcd.criterion import Criterion
 from jaxcd.engine import driver, prior
@@ -15,14 +14,15 @@ from jaxcd.searches.enumeration import equivalence_classes
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.ranking import Ranking
 from jaxcd.searches.structures import Structures
+from testbed import tables
 
-KINDS = (*agreement.KINDS, "likert")
+KINDS = (*tables.KINDS, "likert")
 
 
 def draw(kind, size, seed):
     if kind == "likert":
         return simulate.survey([size // 2, size - size // 2], 300, kind=kind, seed=seed)[1]
-    return agreement.draw(kind, size, seed)
+    return tables.draw(kind, size, seed)
 
 
 def new_ranking(data, min_children, criterion="bic"):

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import jaxcd
-from benchmarks import candidates
 from jaxcd import simulate
 from jaxcd.searches.structures import Moments, Structures, to_moments, to_position
 from jaxcd_kernels.layout import Layout
+from testbed import candidates
 
 
 def test_a_start_reproduces_the_correlations_that_a_dag_allows(generator):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from benchmarks.graphs import HIERARCHIES
 from jaxcd import Covariance
 from jaxcd.bitsets import as_matrix, from_matrix
 from jaxcd.engine.problem import Problem
 from jaxcd.searches.hierarchical import guesses, moves
+from testbed.hierarchies import HIERARCHIES
 
 
 def correlations(weights, variance):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import jaxcd
-from benchmarks.graphs import HIERARCHIES
 from jaxcd import DataError, Graph, Knowledge, metrics, simulate
 from jaxcd.bitsets import is_acyclic
 from jaxcd.hierarchy import Hierarchy
 from jaxcd.searches.hierarchical.templates import templates
+from testbed.hierarchies import HIERARCHIES
 
 
 def search(data, **options):

@@ -41,3 +41,11 @@ def least_discrepancy(covariance: np.ndarray, adjacency: np.ndarray, starts: int
         [np.full((starts, nodes), 0.7), generator.normal(0, 0.5, (starts, adjacency.sum()))]
     )
     return min(minimize(objective, point, jac=True, method="BFGS").fun for point in points)
+
+
+def with_causes(adjacency: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """A DAG in which each covariance is a further latent."""
+    pairs = np.argwhere(np.triu(covariances))
+    dag = np.pad(adjacency, (0, len(pairs)))
+    dag[len(adjacency) + np.arange(len(pairs))[:, None], pairs] = True
+    return dag
