@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
-from benchmarks import graphs
 from benchmarks.measure import Timing, clock, cold_and_warm, duration, isolated, print_parts
 from jaxcd import Graph, metrics, simulate
 from jaxcd.statistics.suited import Statistics
+from testbed.hierarchies import HIERARCHIES
 
 Row = dict[str, object]
 _DESIGNS = ([8, 8], [10, 10], [8, 8, 8], [5] * 5)
@@ -60,8 +60,8 @@ def salad(options: Namespace) -> Iterator[Row]:
     """mean skeleton F1 on SALAD's designs at n = 100"""
 
     def f1(name: str, criterion: str, seed: int) -> float:
-        if name in graphs.HIERARCHIES:
-            truth, model, form = graphs.HIERARCHIES[name], "hierarchical", metrics.up_to_operators
+        if name in HIERARCHIES:
+            truth, model, form = HIERARCHIES[name], "hierarchical", metrics.up_to_operators
         else:
             size = int(name.split()[-1])
             truth, model = simulate.one_factor_graph(size, 3, seed=seed), "one_factor"

@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxcd
 from benchmarks.measure import clock, duration, print_table
-from jaxcd.searches.subsets import fits_in_memory
+from jaxcd.searches.observed.dynamic_programming import fits_in_memory
 from testbed import candidates
 
 _ENOUGH_SECONDS = 2

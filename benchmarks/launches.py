@@ -18,7 +18,7 @@ import jax
 import jaxcd
 from benchmarks.measure import clock, duration, print_table
 from jaxcd import simulate
-from jaxcd.engine import driver
+from jaxcd.runtime import devices, dispatch
 from testbed import candidates
 
 _UNFUSABLE = (
@@ -38,9 +38,9 @@ _FREE = ("broadcast", "reshape", "squeeze", "transpose", "slice", "convert", "io
 def run(options: Namespace) -> None:
     """Print the table, for the batches that a GPU with 512 MB would get."""
     with (
-        patch.object(driver, "on_cpu", lambda: False),
-        patch.object(driver, "device_bytes", lambda: 2**29),
-        patch.object(driver, "_local_workers", lambda: 1),
+        patch.object(devices, "on_cpu", lambda: False),
+        patch.object(devices, "device_bytes", lambda: 2**29),
+        patch.object(devices, "num_threads", lambda: 1),
     ):
         print_table(_row(*case) for case in _cases() if options.only in case[0])
 
@@ -68,7 +68,7 @@ def _cases() -> Iterator[tuple[str, str, Callable[[], object]]]:
 def _row(name: str, hot: str, work: Callable[[], object]) -> dict[str, object]:
     calls: list[tuple[Any, ...]] = []
     inside: list[float] = []
-    real = driver.launch
+    real = dispatch.launch
 
     def recorded(*arguments: Any, **options: Any) -> Any:
         calls.append(arguments)
@@ -77,7 +77,7 @@ def _row(name: str, hot: str, work: Callable[[], object]) -> dict[str, object]:
         return result
 
     work()
-    with patch.object(driver, "launch", recorded):
+    with patch.object(dispatch, "launch", recorded):
         whole = clock(work)[0]
     own = [call for call in calls if call[0].__name__ == hot]
     kernel, static, *arguments = own[0]

@@ -20,7 +20,7 @@ import jaxcd
 from benchmarks import charts, peers
 from benchmarks.measure import clock, duration, print_table
 from jaxcd import Graph, metrics, simulate
-from jaxcd.columns import normal_scores
+from jaxcd.data.columns import normal_scores
 
 _SIZES, _ROWS = (20, 30, 50, 100), (100, 200, 300, 500)
 _TOPOLOGIES: dict[str, dict[str, Any]] = {

@@ -72,7 +72,8 @@ def _write(path: Path, count: int, decimals: int) -> None:
 
 def _read(path: Path) -> Timing:
     def reduce() -> float:
-        from jaxcd import cli, commands
+        from jaxcd import cli
+        from jaxcd.cli import commands
 
         options = cli.parser().parse_args(["search", str(path)])
         return commands.inputs.covariance(options, commands.inputs.table(options)).num_samples

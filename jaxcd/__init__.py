@@ -12,14 +12,15 @@ if TYPE_CHECKING:
     from jaxcd import bayes, datasets, kernels, metrics, plot, relaxation, simulate
     from jaxcd.bayes.posterior import Posterior
     from jaxcd.bayes.sampling import sample
-    from jaxcd.covariance import Covariance
-    from jaxcd.fitting import fit
-    from jaxcd.graph import Graph
-    from jaxcd.knowledge import Knowledge
-    from jaxcd.results import FitResult, SearchResult
-    from jaxcd.scoring import Scores, score
+    from jaxcd.data.covariance import Covariance
+    from jaxcd.graphs.graph import Graph
+    from jaxcd.graphs.knowledge import Knowledge
+    from jaxcd.io.storage import load
     from jaxcd.searches import search
-    from jaxcd.storage import load
+    from jaxcd.searches.search_result import SearchResult
+    from jaxcd.sem.fit_result import FitResult
+    from jaxcd.sem.fitting import fit
+    from jaxcd.sem.scoring import Scores, score
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,17 +47,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Covariance": "covariance",
-    "FitResult": "results",
-    "Graph": "graph",
-    "Knowledge": "knowledge",
+    "Covariance": "data.covariance",
+    "FitResult": "sem.fit_result",
+    "Graph": "graphs.graph",
+    "Knowledge": "graphs.knowledge",
     "Posterior": "bayes.posterior",
-    "Scores": "scoring",
-    "SearchResult": "results",
-    "fit": "fitting",
-    "load": "storage",
+    "Scores": "sem.scoring",
+    "SearchResult": "searches.search_result",
+    "fit": "sem.fitting",
+    "load": "io.storage",
     "sample": "bayes.sampling",
-    "score": "scoring",
+    "score": "sem.scoring",
     "search": "searches",
 }
 

@@ -4,8 +4,8 @@ Each takes one graph and follows the dtype of its inputs. ``adjacency[i, j]`` is
 i -> j, and the measured variables come first.
 """
 
-from jaxcd_kernels.fitting import Fit, bic, fit
-from jaxcd_kernels.gaussian import implied_covariance, log_likelihood
-from jaxcd_kernels.jacobian import dimension
+from jaxcd_kernels.dag.gaussian import implied_covariance, log_likelihood
+from jaxcd_kernels.sem.jacobian import dimension
+from jaxcd_kernels.sem.one_graph import Fit, bic, fit
 
 __all__ = ["Fit", "bic", "dimension", "fit", "implied_covariance", "log_likelihood"]

@@ -11,7 +11,7 @@ from itertools import combinations, permutations
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from jaxcd.graph import Graph
+from jaxcd.graphs.graph import Graph
 
 _MOST_ENUMERATED = 7
 

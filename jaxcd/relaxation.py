@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxcd.columns import default_names
-from jaxcd.graph import Graph
-from jaxcd.searches.contest import as_graph
-from jaxcd.searches.continuous import rounded
-from jaxcd_kernels.relaxation import (
+from jaxcd.data.columns import default_names
+from jaxcd.graphs.graph import Graph
+from jaxcd.likelihood.encodings import as_graph
+from jaxcd.searches.one_factor.continuous import rounded
+from jaxcd_kernels.sem.gumbel import (
     Info,
     Relaxation,
     Schedule,

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxcd.bitsets import as_matrix, as_set, members
-from jaxcd.columns import MAX_VARIABLES, default_names
-from jaxcd.covariance import Covariance
+from jaxcd.data.columns import MAX_VARIABLES, default_names
+from jaxcd.data.covariance import Covariance
 from jaxcd.errors import DataError, check_choice
-from jaxcd.estimates import joint_covariance
-from jaxcd.graph import Graph
-from jaxcd.hierarchy import Hierarchy
-from jaxcd_kernels import mixed
+from jaxcd.graphs.bitsets import as_matrix, as_set, members
+from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.hierarchy import Hierarchy
+from jaxcd.sem.path_model import joint_covariance
+from jaxcd_kernels.dag import mixed
 
 MAX_CELLS = 10**9
 TOPOLOGIES = ("erdos_renyi", "hub", "barabasi_albert")

@@ -5,6 +5,8 @@ import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 import jaxcd
 
 
@@ -31,22 +33,52 @@ def test_the_parser_needs_no_jax():
     assert python("import sys, jaxcd.cli; print('jax' in sys.modules)").stdout == "False\n"
 
 
-def test_imports_run_one_way():
-    root, sorter = Path(jaxcd.__file__).parents[1], TopologicalSorter()
-    paths = [*root.glob("jaxcd/**/*.py"), *root.glob("kernels/jaxcd_kernels/**/*.py")]
-    names = {
-        re.sub(r"^kernels\.|(\.__init__)?\.py$", "", ".".join(p.relative_to(root).parts)): p
-        for p in paths
-    }
-    for name, path in names.items():
-        tree = ast.parse(path.read_text("utf-8"))
-        # These load their names on first use, and a result's methods call up to the reports.
-        lazy = name in ("jaxcd", "jaxcd.bayes", "jaxcd.results")
-        for node in tree.body if lazy else ast.walk(tree):
-            if isinstance(node, ast.ImportFrom):
-                parts = (f"{node.module}.{alias.name}" for alias in node.names)
-                used = {part if part in names else node.module for part in parts}
-                sorter.add(name, *used)
-                if name.startswith("jaxcd_kernels"):
-                    assert not {part.split(".")[0] for part in used} & {"jaxcd", "pandas"}
-    assert len(list(sorter.static_order())) > len(names)
+# From the top down. Each imports only from those after it.
+LAYERS = """cli relaxation reports plot io bayes simulate metrics searches sem results likelihood
+statistics data datasets kernels runtime graphs errors""".split()  # noqa: SIM905
+KERNEL_LAYERS = ["bayes", "sem", "dag", "optimise", "linalg"]
+ROOT = Path(__file__).parents[1]
+
+
+def modules(folder):
+    for path in ROOT.glob(f"{folder}/**/*.py"):
+        name = ".".join(path.relative_to(ROOT).parts)
+        yield re.sub(r"^kernels\.|(\.__init__)?\.py$", "", name), ast.parse(path.read_text("utf-8"))
+
+
+def imported(nodes):
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize(("folder", "layers"), [("jaxcd", LAYERS), ("kernels", KERNEL_LAYERS)])
+def test_imports_run_down_the_layers(folder, layers):
+    trees, sorter = dict(modules(folder)), TopologicalSorter()
+    for name, tree in trees.items():
+        package, _, layer = ".".join(name.split(".")[:2]).partition(".")
+        if layer in ("", "__main__"):
+            continue
+        # A result's methods call up to the files and the reports.
+        for used in imported(tree.body if layer == "results" else ast.walk(tree)):
+            top, *rest = used.split(".")
+            assert folder == "jaxcd" or top not in ("jaxcd", "pandas", "networkx"), name
+            if top == package and rest and rest[0] != "__version__":
+                assert layers.index(rest[0]) >= layers.index(layer), f"{name} imports {used}"
+                sorter.add(name, used if used in trees else used.rpartition(".")[0])
+    sorter.prepare()
+
+
+def test_only_the_runtime_knows_of_devices_and_threads():
+    signs = r"threading|concurrent\.futures|on_cpu|jax\.(local_)?devices|device_put|\.platform\b"
+    for name, tree in modules("jaxcd"):
+        assert name.startswith("jaxcd.runtime") or not re.search(signs, ast.unparse(tree)), name
+
+
+def test_no_module_name_repeats_and_the_tests_leave_the_benchmarks_alone():
+    paths = [*ROOT.glob("jaxcd/**/[!_]*.py"), *ROOT.glob("kernels/**/[!_]*.py")]
+    assert len({path.name for path in paths}) == len(paths)
+    for name, tree in modules("tests"):
+        assert not any(used.startswith("benchmarks") for used in imported(ast.walk(tree))), name

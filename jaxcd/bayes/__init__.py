@@ -6,13 +6,13 @@ Names load on first use, since numpyro is slow to import.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from jaxcd.columns import rank_levels
+from jaxcd.data.columns import rank_levels
 from jaxcd_kernels.bayes.ranks import initial_latent, update_latent
 from jaxcd_kernels.bayes.sampler import Prior, init, step
 from jaxcd_kernels.bayes.truncated import truncated_quantile
 
 if TYPE_CHECKING:
-    from jaxcd.bayes.hosting import DagGibbs, model
+    from jaxcd.bayes.numpyro_model import DagGibbs, model
 
 __all__ = [
     "DagGibbs",
@@ -29,5 +29,5 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     if name in ("DagGibbs", "model"):
-        return getattr(import_module("jaxcd.bayes.hosting"), name)
+        return getattr(import_module("jaxcd.bayes.numpyro_model"), name)
     raise AttributeError(f"module 'jaxcd.bayes' has no attribute {name!r}")

@@ -9,19 +9,17 @@ import numpy as np
 from jaxtyping import Array
 from scipy.special import ndtri
 
-from jaxcd import families
 from jaxcd.bayes import draws
 from jaxcd.bayes.target import Target
-from jaxcd.bitsets import as_matrix
-from jaxcd.definiteness import standardise
-from jaxcd.engine import driver, hosts
+from jaxcd.data.definiteness import standardise
+from jaxcd.graphs.bitsets import as_matrix
+from jaxcd.runtime import costs, devices, dispatch, processes, workers
+from jaxcd.searches import order_search
 from jaxcd_kernels.bayes import ranks, sampler
-from jaxcd_kernels.rules import EdgeRules
+from jaxcd_kernels.dag.rules import EdgeRules
 
 #: The sweeps that share a random key, and the most between two returns to the host.
 CHUNK = 50
-# In nominal seconds, the most work between two looks at the clock.
-_SLICE = 3.0
 
 # A chain can take thousands of sweeps to leave a poor optimum, so its climb restarts this often:
 # the fewest, the most, and between them a number of pairs of variables to spend.
@@ -45,16 +43,16 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.St
     # The shrinkage keeps the search sane when the variables outnumber the rows.
     gram = ordinary @ ordinary.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
     rules = EdgeRules(*(mask[:size, :size] for mask in target.rules))
-    scores = families.Families(standardise(gram), count, np.log(count * size), rules)
+    scores = order_search.Families(standardise(gram), count, np.log(count * size), rules)
 
-    def climb(number: int) -> families.Ordered:
+    def climb(number: int) -> order_search.Ordered:
         generator = np.random.default_rng([seed, number])
         order = generator.permutation(size).tolist()
         restarts = int(np.clip(_RESTART_PAIRS // size**2, *_RESTARTS))
         seen, now = [], time.monotonic()
-        for found in families.search(scores, generator, restarts, order):
+        for found in order_search.search(scores, generator, restarts, order):
             seen.append(found)
-            if hosts.is_past(now + (deadline - now) / (climbs - number)):
+            if processes.is_past(now + (deadline - now) / (climbs - number)):
                 break
         return min(seen)
 
@@ -75,11 +73,6 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.St
     return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
 
 
-def sweep_cost(num_nodes: int, num_rows: int) -> float:
-    """The nominal seconds of one sweep of one chain."""
-    return 5e-4 + 2.5e-7 * num_nodes * num_rows + 2e-6 * num_nodes**2
-
-
 def slots_for(num_parents: int, num_nodes: int) -> int:
     """Room for more parents than any node has, in few sizes, since each must compile."""
     width = -(-(num_parents + _SPARE_SLOTS) // 8) * 8
@@ -94,8 +87,8 @@ def advance(
     If a node ever fills its slots, the sweeps are made again with more, so they never truncate.
     """
     chains, size = states.order.shape
-    length = 1 if driver.on_cpu() else -(-chains // (len(driver.devices()) * hosts.size()))
-    room = driver.batch_size(1) * _SLICE / (chains * sweep_cost(*target.levels.shape))
+    length = devices.suited(cpu=1, gpu=-(-chains // devices.num_devices()))
+    room = devices.batch_size(1) * costs.SWEEPS_SLICE / (chains * costs.sweep(*target.levels.shape))
     count = max(count for count in (CHUNK, 25, 10, 5, 2, 1) if count <= max(room, 1))
     chunk, first = divmod(done, CHUNK)
     numbers = np.arange(first, min(first + count, CHUNK))
@@ -108,12 +101,12 @@ def advance(
     shared = (target.levels, target.prior, target.rules, target.ranked, target.indicators)
 
     def work(piece: slice) -> tuple:
-        some = driver.take((keys, states), piece)
-        return driver.map_rows(sweeps, (width, alike), some, length, numbers, *shared)
+        some = dispatch.take((keys, states), piece)
+        return dispatch.map_rows(sweeps, (width, alike), some, length, numbers, *shared)
 
     while True:
-        jobs = driver.split(chains, length, length)
-        moved, (*trace, most) = driver.concatenate(driver.parallel(work, jobs))
+        jobs = workers.split(chains, length, length)
+        moved, (*trace, most) = dispatch.concatenate(workers.parallel(work, jobs))
         if most.max() < width or width == size - 1:
             effects, orders, log_posterior = (part.swapaxes(0, 1) for part in trace)
             return (

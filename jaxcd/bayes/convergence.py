@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxcd.bayes.draws import Draws
-from jaxcd.columns import normal_scores
+from jaxcd.data.columns import normal_scores
 
 MOST_R_HAT = 1.05
 #: With fewer effective draws, a probability of one half has a standard error over 0.05.

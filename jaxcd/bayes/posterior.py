@@ -12,9 +12,9 @@ from jaxcd.bayes import convergence, summaries
 from jaxcd.bayes.draws import Draws
 from jaxcd.bayes.runs import Run
 from jaxcd.errors import DataError, check_known
-from jaxcd.graph import Graph
-from jaxcd.knowledge import Knowledge
-from jaxcd.outline import NEAR_TIE, Assumptions, Outline, identified, outline
+from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.identification import NEAR_TIE, Assumptions, ShownGraph, identified, shown_graph
+from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.results import FORMAT_VERSION, Result, graph_dict, plain
 
 if TYPE_CHECKING:
@@ -51,12 +51,12 @@ class Posterior(Result):
         """What identifies parts of a graph, besides the data."""
         return Assumptions(roots=self.nominal, knowledge=self.knowledge)
 
-    def outline(self) -> Outline:
+    def shown(self) -> ShownGraph:
         """The median graph, with an arrow only where its class has one that the draws favour."""
         chance = self.edge_probability
         arrows = identified(self.median_graph(), self.assumed).directed
         doubtful = [(a, b) for a, b in arrows if chance.at[a, b] < _ODDS * chance.at[b, a]]
-        return outline(self.median_graph(), self.assumed._replace(doubtful=tuple(doubtful)))
+        return shown_graph(self.median_graph(), self.assumed._replace(doubtful=tuple(doubtful)))
 
     @property
     def edge_probability(self) -> pd.DataFrame:

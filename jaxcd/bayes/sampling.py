@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxcd import columns, screening
 from jaxcd.bayes import chains as chain_engine
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
 from jaxcd.bayes.target import Target
-from jaxcd.covariance import Covariance
-from jaxcd.engine import driver, hosts
+from jaxcd.data import columns, screening
+from jaxcd.data.covariance import Covariance
+from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
-from jaxcd.kinds import Kinds
-from jaxcd.knowledge import Knowledge, as_knowledge
+from jaxcd.graphs.knowledge import Knowledge, as_knowledge
+from jaxcd.runtime import costs, devices, processes, workers
 from jaxcd_kernels.bayes.sampler import Prior
 
 MAX_VARIABLES = 200
@@ -25,8 +25,6 @@ MAX_CELLS = 5 * 10**7
 #: The most of chains x draws x variables, which bounds the memory of the stored draws.
 MAX_STORED = 2 * 10**8
 
-# The default cap, in nominal seconds of one core for each chain.
-_WORK = 250.0
 _SAVE_EVERY = 30.0
 # In seconds: how far a time limit may be overrun, and what the starts get under any limit.
 _GRACE, _LEAST_FOR_STARTS = 10.0, 2.0
@@ -34,7 +32,7 @@ _GRACE, _LEAST_FOR_STARTS = 10.0, 2.0
 _FIRST_SWEEP = 4
 
 
-@driver.within_memory()
+@devices.within_memory()
 def sample(
     data: pd.DataFrame | ArrayLike,
     *,
@@ -79,8 +77,8 @@ def sample(
             check_count(name, value, fewest)
     deadline = time.monotonic() + (seconds := check_seconds(time_limit))
     frame, knowledge = _table(data), as_knowledge(knowledge)
-    least = _FIRST_SWEEP * chains * chain_engine.sweep_cost(*frame.shape[::-1])
-    if (least := least / driver.batch_size(driver.num_shards())) > seconds + _GRACE:
+    least = _FIRST_SWEEP * chains * costs.sweep(*frame.shape[::-1])
+    if (least := least / devices.batch_size(devices.num_shards())) > seconds + _GRACE:
         raise DataError(
             f"The first draw from this table takes about {least:.0f} s, and time_limit is "
             f"{seconds:g}. Allow more time, or use fewer rows or chains."
@@ -107,25 +105,27 @@ def sample(
             f"variables may be {MAX_STORED:,} at most. Ask for fewer."
         )
     if max_sweeps is None:
-        cost = chain_engine.sweep_cost(size, count)
-        max_sweeps = (warmup or 0) + (10**12 if draws else int(np.clip(_WORK / cost, 2000, 10**5)))
+        cost = costs.sweep(size, count)
+        max_sweeps = (warmup or 0) + (
+            10**12 if draws else int(np.clip(costs.CHAIN / cost, 2000, 10**5))
+        )
 
     plan = Plan(int(chains), warmup and int(warmup), draws and int(draws), int(seed))
     run = _begin(target, plan, saved, target.fingerprint(likelihood == "rank"), path, deadline)
     note = f"{frame.attrs.get('note', '')} {target.note}".strip()
-    hosts.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
+    processes.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
 
     def result() -> Posterior:
         posterior = Posterior(names, count, likelihood, knowledge, run, target.kinds, note)
-        if path and not hosts.rank():
+        if path and not processes.rank():
             posterior.save(path)
         return posterior
 
     written = 0.0
-    with driver.progress_bar(progress, "sweeps") as bar:
+    with workers.progress_bar(progress, "sweeps") as bar:
         try:
             while not run.sweeps or not (
-                run.finished or run.sweeps >= max_sweeps or hosts.is_past(deadline)
+                run.finished or run.sweeps >= max_sweeps or processes.is_past(deadline)
             ):
                 run = run.advanced(target)
                 bar.update(run.sweeps - bar.n)

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxcd.bayes.draws import Draws
-from jaxcd.equivalence import class_keys, cpdag
-from jaxcd_kernels.rules import EdgeRules
+from jaxcd.graphs.equivalence import class_keys, cpdag
+from jaxcd_kernels.dag.rules import EdgeRules
 
 _SAMPLED = 120
 _RECURS = 30

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxcd import columns
-from jaxcd import kinds as column_kinds
-from jaxcd.covariance import of_rows
+from jaxcd.data import columns
+from jaxcd.data import kinds as column_kinds
+from jaxcd.data.covariance import of_rows
 from jaxcd.errors import DataError, listing
-from jaxcd.knowledge import Knowledge
+from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.statistics.suited import Statistics
 from jaxcd_kernels.bayes.sampler import Prior
-from jaxcd_kernels.rules import EdgeRules
+from jaxcd_kernels.dag.rules import EdgeRules
 
 #: The most nodes, where each level of a nominal column is one.
 MAX_NODES = 300

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from jaxcd import columns
 from jaxcd.bayes.posterior import Posterior
+from jaxcd.data import columns
 from jaxcd.errors import DataError, check_known
-from jaxcd.outline import NEAR_TIE, changes, outline
+from jaxcd.graphs.identification import NEAR_TIE, changes, shown_graph
 from jaxcd.plot.canvas import BLUE, CHARACTER, FAINT, FONT_SIZE, PALE, Figure, label
-from jaxcd.results import SearchResult
+from jaxcd.searches.search_result import SearchResult
 
 _MOST_ROWS = 25
 _MOST_POINTS = 500
@@ -64,7 +64,7 @@ def stability(result: SearchResult) -> Figure:
         joined = pd.DataFrame(result.stability.joined, names, names)
         return _heat_map(joined, "Share of resamples with an edge")
     table = pd.DataFrame(result.stability.together, names, names)
-    order = list(dict.fromkeys(sum(outline(graph).factors.values(), ())))
+    order = list(dict.fromkeys(sum(shown_graph(graph).factors.values(), ())))
     return _heat_map(table.loc[order, order], "Share of resamples with a common latent")
 
 

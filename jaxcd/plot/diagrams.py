@@ -6,11 +6,12 @@ import numpy as np
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 from jaxcd.bayes.posterior import Posterior
-from jaxcd.graph import Graph
-from jaxcd.outline import Link, Outline, outline
+from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.identification import Link, ShownGraph, shown_graph
 from jaxcd.plot import placement
 from jaxcd.plot.canvas import CHARACTER, FONT_SIZE, INK, PALE, RED, Figure, label
-from jaxcd.results import FitResult, SearchResult
+from jaxcd.searches.search_result import SearchResult
+from jaxcd.sem.fit_result import FitResult
 
 _MOST_LABELLED = 20
 _STYLES = {"->": "-|>", "--": "-", "<->": "<|-|>"}
@@ -109,11 +110,11 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
     return figure
 
 
-def _content(result: Any) -> tuple[Graph, Outline, dict[Link, float]]:
-    """The graph, its outline, and the figure for each edge that has an identified one."""
+def _content(result: Any) -> tuple[Graph, ShownGraph, dict[Link, float]]:
+    """The graph, what is shown of it, and the figure for each edge that has an identified one."""
     if isinstance(result, Graph):
-        return result, outline(result), {}
-    shape = result.outline()
+        return result, shown_graph(result), {}
+    shape = result.shown()
     if isinstance(result, Posterior):
         sign = np.sign(result.mean_weight)
         chance = {"->": result.edge_probability * sign, "--": result.adjacency_probability * sign}

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from jaxcd.outline import Outline
+from jaxcd.graphs.identification import ShownGraph
 
 _ROW, _GAP, _REACH = 0.3, 0.22, 1.9
 _MOST_ON_ONE_SIDE = 16
@@ -58,7 +58,7 @@ def _covers(points: np.ndarray, boxes: np.ndarray, margin: Any) -> np.ndarray:
     return (np.abs(points[:, None] - boxes[:, 0]) < boxes[:, 1] + margin).all(2).any(1)
 
 
-def in_columns(shape: Outline, measured: tuple[str, ...]) -> Places:
+def in_columns(shape: ShownGraph, measured: tuple[str, ...]) -> Places:
     """Items down one side or two, each latent beside its own, and their measured causes between."""
     # Numbered, since networkx breaks ties by the order of a set, which for strings varies.
     latents = list(shape.factors)

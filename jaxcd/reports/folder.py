@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from jaxcd import storage
 from jaxcd.bayes.posterior import Posterior
-from jaxcd.reports import exhibits, page
-from jaxcd.reports.spreadsheet import to_csv
-from jaxcd.results import FitResult, SearchResult, to_json
+from jaxcd.io import storage
+from jaxcd.io.files import to_csv
+from jaxcd.reports import illustrations, page
+from jaxcd.results import to_json
+from jaxcd.searches.search_result import SearchResult
+from jaxcd.sem.fit_result import FitResult
 
 _ROW = "row in file"
 
@@ -16,8 +18,8 @@ _ROW = "row in file"
 NAMES = (
     *("result.jaxcd", "report.txt", "result.json", "model.lav", "graph.dot", "report.html"),
     "factor_scores.csv",
-    *(f"{name}.csv" for name in exhibits.TABLES),
-    *(f"{name}.{kind}" for name in exhibits.FIGURES for kind in ("svg", "png")),
+    *(f"{name}.csv" for name in illustrations.TABLES),
+    *(f"{name}.{kind}" for name in illustrations.FIGURES for kind in ("svg", "png")),
 )
 
 
@@ -30,14 +32,14 @@ def contents(
     yield "result.json", to_json(result.to_dict())
     graph = result.median_graph() if isinstance(result, Posterior) else result.graph
     yield "model.lav", graph.to_lavaan()
-    yield "graph.dot", graph.to_dot(result.outline().marks)
+    yield "graph.dot", graph.to_dot(result.shown().marks)
     if graph.latents and data is not None and not isinstance(result, Posterior):
         fit = result.fit if isinstance(result, SearchResult) else result
         yield (
             "factor_scores.csv",
             to_csv(fit.factor_scores(data).reset_index(names=_ROW, allow_duplicates=True)),
         )
-    shown = exhibits.of(result, data)
+    shown = illustrations.of(result, data)
     yield from ((f"{name}.csv", to_csv(table)) for name, table in shown.tables.items())
     for name, figure in shown.figures.items():
         yield f"{name}.svg", figure.svg

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from textwrap import fill
 
-from jaxcd.outline import Link
+from jaxcd.graphs.identification import Link
 
 _WIDTH = 88
 

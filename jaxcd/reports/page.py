@@ -9,22 +9,22 @@ import pandas as pd
 
 from jaxcd import __version__, plot
 from jaxcd.plot.canvas import Figure
-from jaxcd.reports import exhibits
+from jaxcd.reports import illustrations
 from jaxcd.results import Result
 
 _MOST_ROWS = 150
 _FRAGMENT = '<pre>{{ result }}</pre><img alt="Path diagram" src="{{ diagram | inline }}">'
 
 
-def document(result: Result, shown: exhibits.Exhibits | None = None) -> str:
+def document(result: Result, shown: illustrations.Exhibits | None = None) -> str:
     """The whole report."""
     title, _, summary = str(result).partition("\n")
     return _render(
         (files("jaxcd.reports") / "page.html").read_text("utf-8"),
         title=title,
         summary=summary,
-        shown=shown or exhibits.of(result),
-        captions=exhibits.FIGURES | exhibits.TABLES,
+        shown=shown or illustrations.of(result),
+        captions=illustrations.FIGURES | illustrations.TABLES,
         most_rows=_MOST_ROWS,
         version=__version__,
     )

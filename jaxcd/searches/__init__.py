@@ -4,30 +4,37 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from jaxcd.columns import as_frame
-from jaxcd.covariance import Covariance, Data, as_covariance
-from jaxcd.criterion import Criterion
-from jaxcd.engine import driver, hosts
+from jaxcd.data.columns import as_frame
+from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
-from jaxcd.kinds import Kinds
-from jaxcd.knowledge import Knowledge, as_knowledge
-from jaxcd.results import SearchResult
-from jaxcd.searches import models, stability
-from jaxcd.searches.contest import Rules
+from jaxcd.graphs.identification import NEAR_TIE, Assumptions, contested
+from jaxcd.graphs.knowledge import Knowledge, as_knowledge
+from jaxcd.likelihood.criterion import Criterion
+from jaxcd.runtime import devices, processes, workers
+from jaxcd.searches import finalists
+from jaxcd.searches.bootstrap import stability
+from jaxcd.searches.hierarchical import HierarchySearch
+from jaxcd.searches.model_class import ModelClass, Options
 from jaxcd.searches.monitor import Monitor
+from jaxcd.searches.observed import ObservedSearch
+from jaxcd.searches.one_factor import OneFactorSearch
+from jaxcd.searches.search_result import SearchResult
 
 MAX_VARIABLES = 200
 
-_METHODS = {
-    "one_factor": ("auto", "exact", "greedy", "exhaustive", "continuous"),
-    "hierarchical": ("auto", "exact", "greedy", "exhaustive"),
-    "observed": ("auto", "exact", "greedy"),
+_CLASSES: dict[str, Any] = {
+    "one_factor": OneFactorSearch,
+    "hierarchical": HierarchySearch,
+    "observed": ObservedSearch,
 }
+# The near ties decide which arrows are shown, however few runners-up are wanted.
+_FEWEST_RUNNERS_UP = 10
 _MOST_RESAMPLES = 10_000
 _MOST_STEPS = 10**6
 
 
-@driver.within_memory()
+@devices.within_memory()
 def search(
     data: Data,
     *,
@@ -74,16 +81,16 @@ def search(
     >>> round(result.bic, 3), result.exact, result.graph.children("L2")[:3]
     (7590.637, True, ('x4', 'x5', 'x6'))
     """
-    check_choice("model", model, tuple(_METHODS))
-    check_choice("method", method, _METHODS[model])
-    by_dimension = model != "observed" and method in ("auto", "exhaustive")
+    check_choice("model", model, tuple(_CLASSES))
+    check_choice("method", method, (kind := _CLASSES[model]).methods)
+    by_dimension = kind.has_latents and method in ("auto", "exhaustive")
     check_choice("criterion", criterion, ("auto", "bic") + ("dimension",) * by_dimension)
     check_count("min_children", min_children, 2)
     check_count("top", top, 0)
     check_count("seed", seed, 0)
     check_count("bootstrap", bootstrap, 0, _MOST_RESAMPLES)
     if max_latents is not None:
-        check_count("max_latents", max_latents, int(model != "observed"))
+        check_count("max_latents", max_latents, int(kind.has_latents))
     for name, value, least in (("restarts", restarts, 1), ("steps", steps, 0)):
         if value is not None:
             check_count(name, value, least, _MOST_STEPS)
@@ -97,32 +104,54 @@ def search(
     seconds = check_seconds(time_limit)
     check_width(len(data.columns) if isinstance(data, Covariance) else as_frame(data).shape[1])
 
-    with driver.progress_bar(progress, "fits") as bar:
+    with workers.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
         rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion)
-        rule = rule if model == "observed" else rule.for_items()
-        problem = rule.problem
-        most = models.most_latents(problem, model, max_latents, min_children)
-        rules = Rules(most, min_children, top, criterion, as_knowledge(knowledge))
-        if (model, criterion, min_children) == ("one_factor", "auto", 3):
-            rules = rules._replace(pair_latents=models.most_latents(problem, model, max_latents, 2))
-        plan = models.Plan(model, method, seed, seconds < math.inf, (optimiser, restarts, steps))
-        hosts.check_same(
-            problem.fingerprint(),
-            rules,
-            model,
-            method,
-            seed,
-            restarts,
-            steps,
-            bootstrap,
-            plan.timed,
+        rule = rule.for_items() if kind.has_latents else rule
+        wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
+        options = Options(
+            method, criterion, max_latents, min_children, wider, facts, seed, seconds < math.inf
         )
-        result = models.run(rule, monitor, rules, plan)
+        processes.check_same(
+            rule.problem.fingerprint(), model, options, top, restarts, steps, bootstrap
+        )
+        space = kind(
+            rule.problem, monitor, options._replace(relaxation=(optimiser, restarts, steps))
+        )
+        space.run()
+        result = _described(rule, space, model, top)
         if bootstrap:
-            found = stability.assess(rule, result, monitor, rules, plan, bootstrap)
-            result = replace(result, stability=found)
+            result = replace(result, stability=stability(rule, space, result, bootstrap))
     return result
+
+
+def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> SearchResult:
+    monitor, leaders = space.monitor, space.finalists(rule.pearson)
+    winner, *alternatives = finalists.compared(rule, leaders, monitor)
+    rival = space.wider_rival(rule.pearson)
+    fit = finalists.fitted(rule, leaders[0], monitor)
+    assumed = Assumptions(space.by_covers, fit.assumed.roots, space.options.knowledge)
+    ties = [other.graph for other in alternatives if other.delta_score < NEAR_TIE]
+    # The bounds take the matrix as given, and part of it is a guess if some pairs were never seen.
+    bound = monitor.first_bound if rule.pearson.covariance.unseen_pairs else monitor.lower_bound
+    return SearchResult(
+        fit=replace(fit, assumed=contested(fit.graph, ties, assumed)),
+        score=winner.score,
+        bic=winner.bic,
+        exact=bool(bound == math.inf),
+        lower_bound=min(float(bound), winner.score),
+        alternatives=tuple(alternatives[:top]),
+        model=model,
+        method=space.method,
+        criterion=space.options.criterion,
+        statistics=rule.line,
+        max_latents=space.max_latents,
+        num_candidates=space.leaderboard.num_fitted,
+        class_size=space.class_size,
+        num_near_ties=len(ties),
+        traces=space.traces,
+        with_pairs=rival and finalists.compared(rule, [leaders[0], rival], monitor)[1],
+    )
 
 
 def check_width(num_columns: int) -> None:

@@ -7,7 +7,7 @@ from jaxtyping import Int
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from jaxcd.knowledge import Grouping
+from jaxcd.graphs.knowledge import Grouping
 
 _MOST_TRIALS = 100_000
 

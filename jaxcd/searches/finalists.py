@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcd import fitting
-from jaxcd.criterion import Criterion
-from jaxcd.engine import driver
-from jaxcd.engine.problem import Problem
-from jaxcd.graph import Graph
-from jaxcd.missing import IncompleteRows
-from jaxcd.outline import named_after
-from jaxcd.results import Alternative, FitResult
+from jaxcd.data.missing import IncompleteRows
+from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.identification import named_after
+from jaxcd.likelihood.criterion import Criterion
+from jaxcd.likelihood.problem import Problem
+from jaxcd.runtime import costs, workers
 from jaxcd.searches.monitor import Monitor
-from jaxcd.sem import estimation, full_information, optimiser
+from jaxcd.searches.search_result import Alternative
+from jaxcd.sem import estimation, fitting, full_information, optimiser
 from jaxcd.sem.estimation import Estimate
+from jaxcd.sem.fit_result import FitResult
 
 # The finalists, the winner included, that are refitted by full information, and how closely.
 _CHECKED = 6
@@ -77,7 +77,7 @@ def _full_information_cost(criterion: Criterion, estimate: Estimate) -> float:
     covariance = criterion.pearson.covariance
     if covariance.rows is None or covariance.shared is None:
         return 0.0
-    return 5e-8 * np.isnan(covariance.rows).any(1).sum() * estimate.dimension**2
+    return costs.observed_information(np.isnan(covariance.rows).any(1).sum(), estimate.dimension)
 
 
 def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) -> list[float]:
@@ -100,4 +100,4 @@ def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) ->
         charge = one.dimension * np.log(rows.num_rows) + prior.of_graphs(one.model.paths[None])[0]
         return float(deviance / scale + charge)
 
-    return list(driver.in_threads(score, estimates))
+    return list(workers.in_threads(score, estimates))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
-from jaxcd.engine import hosts
+from jaxcd.runtime import processes
 
 # In seconds: how long past the time limit a search without an answer goes on.
 _GRACE = 8.0
@@ -20,9 +20,8 @@ class _Stop(Exception):
 class Monitor:
     """What a search has found, what it has proven, and whether it may go on.
 
-    Work is counted in nominal seconds of one core, from the sizes of the batches alone, so a
-    budget stops a search at the same point on every CPU. A GPU's larger batches prune in another
-    order, and can move that point a little.
+    Work is counted in the nominal seconds of ``costs``. A GPU's larger batches prune in another
+    order, and can move the point at which a budget ends a little.
     """
 
     def __init__(self, time_limit: float, bar: tqdm, most_work: float = math.inf) -> None:
@@ -55,7 +54,7 @@ class Monitor:
                 raise _Stop
             gap = max(self.best - self.lower_bound, 0)
             self._bar.set_postfix_str(f"best score {self.best:.2f}, gap {gap:.1f}", refresh=False)
-        elif hosts.is_past(self._deadline + _GRACE):
+        elif processes.is_past(self._deadline + _GRACE):
             raise _Stop
         self._bar.set_description_str(self.stage, refresh=False)
         self._bar.update(num_fits)
@@ -63,12 +62,14 @@ class Monitor:
 
     def is_late(self) -> bool:
         """Whether the time limit or Ctrl-C has ended the search."""
-        self._cut_short |= hosts.is_past(self._deadline)
+        self._cut_short |= processes.is_past(self._deadline)
         return self._cut_short
 
     def has_time_for(self, work: float) -> bool:
         """Whether so many nominal seconds can still be spent on describing the answer."""
-        return work <= _GRACE / 4 or not (self.is_late() or hosts.is_past(self._deadline - work))
+        return work <= _GRACE / 4 or not (
+            self.is_late() or processes.is_past(self._deadline - work)
+        )
 
     def prove(self, lower_bound: float) -> None:
         """Record that every structure not yet fitted scores at least this."""

@@ -1,1 +1,1 @@
-"""Inference for one fitted graph, beyond what a complete Gaussian sample needs."""
+"""Structural equation models: ``fit``, ``score``, and the inference behind them."""

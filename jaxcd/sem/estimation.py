@@ -5,18 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd import nominal
-from jaxcd.engine import driver, hosts, restarts, routes
-from jaxcd.engine.dimensions import dimensions
-from jaxcd.engine.problem import Problem
+from jaxcd.data import nominal
 from jaxcd.errors import DataError
-from jaxcd.estimates import PathModel
-from jaxcd.graph import Graph, stack
+from jaxcd.graphs.graph import Graph, stack
+from jaxcd.likelihood import encodings, restarts, routes
+from jaxcd.likelihood.dimensions import dimensions
+from jaxcd.likelihood.problem import Problem
+from jaxcd.runtime import costs, dispatch, processes
 from jaxcd.sem import optimiser
 from jaxcd.sem.information import Information
+from jaxcd.sem.path_model import PathModel
 from jaxcd.sem.restrictions import Restrictions
-from jaxcd_kernels.layout import Layout, path_model
-from jaxcd_kernels.regression import regress
+from jaxcd_kernels.dag.regression import regress
+from jaxcd_kernels.sem.layout import Layout, path_model
 
 PRECISION = 1e-8
 _MORE_STARTS = 8
@@ -59,12 +60,12 @@ def estimate(
     if not layout.num_latents:
         found = _regressed(problem, dags[0])
     else:
-        hosts.check_same(problem.fingerprint(), adjacency, covariances)
-        whole = routes.laid_out(layout, dags, shared)
-        parents = routes.as_parents(layout, whole)
-        optimum = restarts.optimise(problem, layout, parents, restarts.THOROUGH)
+        processes.check_same(problem.fingerprint(), adjacency, covariances)
+        whole = encodings.laid_out(layout, dags, shared)
+        parents = encodings.as_parents(layout, whole)
+        optimum = restarts.optimise(problem, layout, parents, costs.THOROUGH)
         found = from_optimum(
-            routes.resized(whole, max(layout.num_nodes, len(adjacency)))[0],
+            encodings.resized(whole, max(layout.num_nodes, len(adjacency)))[0],
             layout,
             parents,
             optimum,
@@ -84,13 +85,15 @@ def from_optimum(
     adjacency: np.ndarray, layout: Layout, parents: np.ndarray, optimum: restarts.Optima
 ) -> Estimate:
     """Read the optimum of a DAG with latents. The last two arguments are batches of one."""
-    weights, variance = driver.call(
+    weights, variance = dispatch.call(
         path_model, (layout,), parents[0, :, :, None], optimum.position[0, :, None]
     )
     size = len(adjacency)
     variance = np.append(variance[:, 0], np.ones(size))[:size]
     return Estimate(
-        PathModel.of_dag(adjacency, routes.resized(weights.transpose(2, 0, 1), size)[0], variance),
+        PathModel.of_dag(
+            adjacency, encodings.resized(weights.transpose(2, 0, 1), size)[0], variance
+        ),
         float(optimum.discrepancy[0]),
         int(dimensions(layout, parents)[0]),
         bool(optimum.converged[0]),

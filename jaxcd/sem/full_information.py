@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from jaxcd.estimates import PathModel
-from jaxcd.missing import IncompleteRows, Normal
+from jaxcd.data.missing import IncompleteRows, Normal
+from jaxcd.sem.path_model import PathModel
 
 _BLOCK_CELLS = 2**20
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxcd.covariance import Covariance
-from jaxcd.definiteness import standardise
-from jaxcd.estimates import PathModel
-from jaxcd.indices import ChiSquare, fit_indices
-from jaxcd.missing import IncompleteRows, Normal
+from jaxcd.data.covariance import Covariance
+from jaxcd.data.definiteness import standardise
+from jaxcd.data.missing import IncompleteRows, Normal
 from jaxcd.sem import full_information, optimiser, sandwich
 from jaxcd.sem.estimation import PRECISION, Estimate
+from jaxcd.sem.indices import ChiSquare, fit_indices
 from jaxcd.sem.information import Information
+from jaxcd.sem.path_model import PathModel
 from jaxcd.sem.restrictions import Restrictions
 from jaxcd.statistics.suited import Statistics
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from jaxcd.estimates import PathModel, expected_information
+from jaxcd.sem.path_model import PathModel, expected_information
 
 # Information below this share of the largest marks a direction that the data do not identify.
 _FLAT = 1e-10

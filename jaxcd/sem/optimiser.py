@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from jaxcd.estimates import PathModel, expected_information
-from jaxcd.missing import Normal
+from jaxcd.data.missing import Normal
+from jaxcd.sem.path_model import PathModel, expected_information
 
 #: ``-2 log L`` at a Gaussian, and its derivatives in the covariance and the mean.
 Slopes = Callable[[Normal], tuple[float, np.ndarray, np.ndarray]]

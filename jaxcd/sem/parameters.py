@@ -8,11 +8,11 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from scipy.special import ndtr, ndtri
 
-from jaxcd.constraints import Constraints
-from jaxcd.estimates import PathModel
-from jaxcd.graph import Graph
-from jaxcd.missing import IncompleteRows, Normal
+from jaxcd.data.missing import IncompleteRows, Normal
+from jaxcd.graphs.constraints import Constraints
+from jaxcd.graphs.graph import Graph
 from jaxcd.sem.information import Information
+from jaxcd.sem.path_model import PathModel
 from jaxcd.sem.restrictions import Restrictions
 
 _KINDS = np.array(["loading", "regression", "covariance", "variance", "defined"])

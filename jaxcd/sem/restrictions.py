@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from jaxcd.constraints import Constraints, Parameter
 from jaxcd.errors import DataError, listing
-from jaxcd.estimates import PathModel
-from jaxcd.graph import Graph
+from jaxcd.graphs.constraints import Constraints, Parameter
+from jaxcd.graphs.graph import Graph
+from jaxcd.sem.path_model import PathModel
 
 _LEAST = 1e-8
 

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from jaxcd.definiteness import standardise
-from jaxcd.missing import IncompleteRows, Normal
+from jaxcd.data.definiteness import standardise
+from jaxcd.data.missing import IncompleteRows, Normal
 
 #: Gives the rows' influences on a matrix, in blocks. The argument keeps one row in so many.
 Influence: TypeAlias = Callable[[int], Iterator[Float[np.ndarray, "rows columns columns"]]]

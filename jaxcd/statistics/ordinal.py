@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy.special import ndtri
 
-from jaxcd.engine import driver
-from jaxcd_kernels.polychoric import BEYOND, polychoric
+from jaxcd.runtime import devices, dispatch, workers
+from jaxcd_kernels.sem.polychoric import BEYOND, polychoric
 
 _PAIRS_AT_ONCE = 128
 _BLOCK_CELLS = 2**22
@@ -115,11 +115,11 @@ def _polychorics(levels: np.ndarray, cuts: np.ndarray) -> Sequence[np.ndarray]:
         counts.reshape(count, width, count, width)[first, :, second],
         np.stack([cuts[first], cuts[second]], axis=1),
     )
-    length = driver.batch_size(_PAIRS_AT_ONCE)
-    values, tables = driver.concatenate(
-        driver.in_threads(
-            lambda piece: driver.map_rows(_fit_pairs, (), driver.take(pairs, piece), length),
-            driver.split(len(first), 8 * length, length),
+    length = devices.batch_size(_PAIRS_AT_ONCE)
+    values, tables = dispatch.concatenate(
+        workers.in_threads(
+            lambda piece: dispatch.map_rows(_fit_pairs, (), dispatch.take(pairs, piece), length),
+            workers.split(len(first), 8 * length, length),
         )
     )
     correlation[first, second] = correlation[second, first] = values

@@ -10,8 +10,8 @@ from itertools import combinations, product
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.definiteness import standardise
-from jaxcd.missing import pair_counts
+from jaxcd.data.definiteness import standardise
+from jaxcd.data.missing import pair_counts
 from jaxcd.statistics.ordinal import Thresholds
 
 _NEIGHBOURS = 4

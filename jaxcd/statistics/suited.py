@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd import columns, unrestricted
-from jaxcd.covariance import Covariance, of_rows
-from jaxcd.definiteness import standardise
-from jaxcd.kinds import MAX_LEVELS, has_few_levels, sentence
-from jaxcd.missing import IncompleteRows
+from jaxcd.data import columns, unrestricted
+from jaxcd.data.covariance import Covariance, of_rows
+from jaxcd.data.definiteness import standardise
+from jaxcd.data.kinds import MAX_LEVELS, has_few_levels, sentence
+from jaxcd.data.missing import IncompleteRows
 from jaxcd.statistics import inflation, readings
 from jaxcd.statistics.ordinal import Thresholds
 

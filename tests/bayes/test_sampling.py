@@ -189,7 +189,7 @@ def test_a_tie_for_the_map_graph_is_broken_alike_in_every_process():
 
 def test_shorter_slices_of_sweeps_give_the_same_draws(messy, monkeypatch):
     whole = jaxcd.sample(messy, **SHORT)
-    monkeypatch.setattr("jaxcd.bayes.chains._SLICE", 0)
+    monkeypatch.setattr("jaxcd.runtime.costs.SWEEPS_SLICE", 0)
     assert same_draws(jaxcd.sample(messy, **SHORT), whole)
     one = jaxcd.sample(messy, time_limit=0)
     assert one.run.sweeps == 1 and "NOT CONVERGED" in one.to_html()

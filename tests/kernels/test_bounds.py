@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxcd_kernels.bounds import cluster_bounds
+from jaxcd_kernels.sem.bounds import cluster_bounds
 
 
 @given(st.integers(0, 999), st.sampled_from([10, 1000]))

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxcd import kernels
-from jaxcd_kernels import regression, subsets
-from jaxcd_kernels.layout import Layout
-from jaxcd_kernels.restarts import Graphs, Policy, best_fits
+from jaxcd_kernels.dag import regression, subsets
+from jaxcd_kernels.sem.layout import Layout
+from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
 from testbed import candidates, reference
 
 # lavaan 0.7-2, three correlated factors on the Holzinger-Swineford data.

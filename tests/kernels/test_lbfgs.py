@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcd_kernels import lbfgs
+from jaxcd_kernels.optimise import lbfgs
 
 
 def rosenbrock(position):

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcd_kernels import objectives
-from jaxcd_kernels.layout import Layout, path_model, structure
+from jaxcd_kernels.sem import objectives
+from jaxcd_kernels.sem.layout import Layout, path_model, structure
 from testbed import candidates, reference
 
 CASES = {

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 from scipy.stats import multivariate_normal, norm
 
-from jaxcd_kernels.polychoric import BEYOND, polychoric
+from jaxcd_kernels.sem.polychoric import BEYOND, polychoric
 
 LEVELS = 5
 compiled = jax.jit(polychoric)

@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from jaxcd_kernels import regression
+from jaxcd_kernels.dag import regression
 
 
 def test_subset_table_matches_numpy(x64, holzinger):

@@ -98,7 +98,7 @@ def test_a_failed_save_keeps_the_old_file(searched, tmp_path, monkeypatch):
 def test_foreign_damaged_and_newer_files_are_refused(searched, tmp_path, monkeypatch):
     searched.save(path := tmp_path / "result.jaxcd")
     assert zipfile.is_zipfile(path)
-    monkeypatch.setattr("jaxcd.storage.VERSION", 0)
+    monkeypatch.setattr("jaxcd.io.storage.VERSION", 0)
     with pytest.raises(DataError, match="Upgrade jaxcd"):
         jaxcd.load(path)
     path.write_bytes(path.read_bytes()[:500])

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from jaxcd.searches import enumeration, exhaustive
+from jaxcd.searches.one_factor import enumeration, exhaustive
 
 
 @pytest.mark.parametrize(("items", "groups", "least"), [(7, 2, 3), (7, 3, 2), (6, 1, 3), (5, 2, 3)])

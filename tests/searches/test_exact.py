@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 
 import jaxcd
 from jaxcd import DataError, metrics, simulate
-from jaxcd.criterion import Criterion
-from jaxcd.engine import driver, prior
-from jaxcd.equivalence import class_keys
-from jaxcd.searches import exhaustive, latent_dags, partitions
-from jaxcd.searches.contest import Rules
-from jaxcd.searches.enumeration import equivalence_classes
+from jaxcd.graphs.equivalence import class_keys
+from jaxcd.likelihood import prior
+from jaxcd.likelihood.criterion import Criterion
+from jaxcd.runtime import workers
+from jaxcd.searches.model_class import Options
 from jaxcd.searches.monitor import Monitor
-from jaxcd.searches.ranking import Ranking
-from jaxcd.searches.structures import Structures
+from jaxcd.searches.one_factor import OneFactorSearch, exhaustive, latent_dags, partitions
+from jaxcd.searches.one_factor.enumeration import equivalence_classes
+from jaxcd.searches.one_factor.structures import Structures
 from testbed import tables
 
 KINDS = (*tables.KINDS, "likert")
@@ -25,10 +25,10 @@ def draw(kind, size, seed):
     return tables.draw(kind, size, seed)
 
 
-def new_ranking(data, min_children, criterion="bic"):
-    monitor = Monitor(np.inf, driver.progress_bar(False, "fits"))
+def new_space(data, min_children, criterion="bic"):
+    monitor = Monitor(np.inf, workers.progress_bar(False, "fits"))
     problem = Criterion(jaxcd.Covariance.from_data(data), criterion).problem
-    return Ranking(problem, monitor, Rules(data.shape[1] // min_children, min_children, 1))
+    return OneFactorSearch(problem, monitor, Options(min_children=min_children, top=1))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -51,32 +51,32 @@ def test_no_bound_exceeds_a_fitted_score_beneath_it(criterion, kind, shape, seed
     with pytest.MonkeyPatch.context() as patch:
         # So that edges among these few latents pay too.
         patch.setattr(prior, "_FEW_COLUMNS", 4)
-        ranking = new_ranking(draw(kind, size, seed), min_children, criterion)
+        space = new_space(draw(kind, size, seed), min_children, criterion)
     best = {}
-    for block in exhaustive.blocks(size, ranking.max_latents, min_children, 10**4):
-        for labels, score in zip(block.labels, ranking.enter(block).score, strict=True):
+    for block in exhaustive.blocks(size, space.max_latents, min_children, 10**4):
+        for labels, score in zip(block.labels, space.enter(block).score, strict=True):
             best[bytes(labels)] = min(score, best.get(bytes(labels), np.inf))
     # A poor incumbent, which half of the partitions beat: none of those may be lost.
-    ranking.monitor.best = np.median(list(best.values()))
+    space.monitor.best = np.median(list(best.values()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(partitions, "_WORTH_TIGHTENING", 1)
-        left = partitions.survivors(ranking)
-    bounds = dict(zip(map(bytes, left.labels), ranking.floor + left.bound, strict=True))
+        left = partitions.survivors(space)
+    bounds = dict(zip(map(bytes, left.labels), space.floor + left.bound, strict=True))
     for labels, score in best.items():
-        assert score >= ranking.monitor.best or bounds[labels] <= score + 1e-6
-    assert ranking.monitor.lower_bound <= min(best.values()) + 1e-6
+        assert score >= space.monitor.best or bounds[labels] <= score + 1e-6
+    assert space.monitor.lower_bound <= min(best.values()) + 1e-6
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_latent_dag_under_the_allowance_is_dropped(seed):
-    ranking = new_ranking(simulate.data(simulate.one_factor_graph(12, 4, seed=seed), 200), 3)
+    space = new_space(simulate.data(simulate.one_factor_graph(12, 4, seed=seed), 200), 3)
     labels = np.arange(12, dtype=np.int8) % 4
     if not seed:
-        truth = simulate.one_factor_graph(12, 4).to_adjacency(ranking.problem.covariance.names)
+        truth = simulate.one_factor_graph(12, 4).to_adjacency(space.problem.covariance.names)
         labels = truth[12:, :12].argmax(0).astype(np.int8)
 
     def misfit(dags):
-        return 200 * ranking.enter(Structures(np.tile(labels, (len(dags), 1)), dags)).discrepancy
+        return 200 * space.enter(Structures(np.tile(labels, (len(dags), 1)), dags)).discrepancy
 
     every, penalty = equivalence_classes(4), np.log(200)
     scores = misfit(every) + penalty * every.sum((1, 2))

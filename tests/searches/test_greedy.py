@@ -4,8 +4,8 @@ import pytest
 
 import jaxcd
 from jaxcd import simulate
-from jaxcd.searches.structures import Moments, Structures, to_moments, to_position
-from jaxcd_kernels.layout import Layout
+from jaxcd.searches.one_factor.structures import Moments, Structures, to_moments, to_position
+from jaxcd_kernels.sem.layout import Layout
 from testbed import candidates
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from jaxcd import Covariance
-from jaxcd.bitsets import as_matrix, from_matrix
-from jaxcd.engine.problem import Problem
+from jaxcd.graphs.bitsets import as_matrix, from_matrix
+from jaxcd.likelihood.problem import Problem
 from jaxcd.searches.hierarchical import guesses, moves
 from testbed.hierarchies import HIERARCHIES
 

@@ -5,8 +5,8 @@ import pytest
 
 import jaxcd
 from jaxcd import DataError, Graph, Knowledge, metrics, simulate
-from jaxcd.bitsets import is_acyclic
-from jaxcd.hierarchy import Hierarchy
+from jaxcd.graphs.bitsets import is_acyclic
+from jaxcd.graphs.hierarchy import Hierarchy
 from jaxcd.searches.hierarchical.templates import templates
 from testbed.hierarchies import HIERARCHIES
 
@@ -94,7 +94,7 @@ def test_exact_search_stays_exact_under_knowledge():
 def test_sizes_past_the_limits_are_refused(generator):
     with pytest.raises(DataError, match="14 variables at most"):
         search(generator.normal(size=(50, 15)), method="exact")
-    with pytest.raises(DataError, match="a hierarchy needs 4"):
+    with pytest.raises(DataError, match="this model needs 4"):
         search(generator.normal(size=(50, 3)))
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import jaxcd
 from jaxcd import simulate
-from jaxcd.searches.enumeration import equivalence_classes
+from jaxcd.searches.one_factor.enumeration import equivalence_classes
 
 
 @pytest.mark.parametrize("criterion", ["auto", "bic"])
@@ -11,7 +11,7 @@ from jaxcd.searches.enumeration import equivalence_classes
 def test_dynamic_programming_equals_scoring_every_class(seed, criterion, monkeypatch):
     data = simulate.data(simulate.random_dag(5, edge_probability=0.6, seed=seed), 40, seed=seed)
     # The local search must not be what finds the answer.
-    monkeypatch.setattr("jaxcd.searches.observed.Search.greedy", lambda *_: None)
+    monkeypatch.setattr("jaxcd.searches.observed.ObservedSearch.search_locally", lambda *_: None)
     result = jaxcd.search(data, model="observed", method="exact", criterion=criterion)
     assert result.exact
     assert result.score == pytest.approx(

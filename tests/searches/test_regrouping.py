@@ -4,25 +4,24 @@ import pytest
 
 import jaxcd
 from jaxcd import simulate
-from jaxcd.engine import driver, restarts
-from jaxcd.engine.problem import Problem
-from jaxcd.searches import reorderings, tabu
-from jaxcd.searches.contest import Rules
+from jaxcd.likelihood.problem import Problem
+from jaxcd.runtime import costs, workers
+from jaxcd.searches.model_class import Options
 from jaxcd.searches.monitor import Monitor
-from jaxcd.searches.ranking import Ranking
-from jaxcd.searches.structures import saturated
+from jaxcd.searches.one_factor import OneFactorSearch, reorderings, tabu
+from jaxcd.searches.one_factor.structures import saturated
 
 
 def test_a_walk_from_any_start_finds_the_groups_and_nearly_their_score(generator):
     truth, data = simulate.survey([4] * 4, 1000)
-    monitor = Monitor(np.inf, driver.progress_bar(False, ""))
-    ranking = Ranking(Problem(jaxcd.Covariance.from_data(data)), monitor, Rules(5))
-    seen = tabu.walk(ranking, generator.permutation(16) % 4, 60, generator)
+    monitor = Monitor(np.inf, workers.progress_bar(False, ""))
+    space = OneFactorSearch(Problem(jaxcd.Covariance.from_data(data)), monitor, Options())
+    seen = tabu.walk(space, generator.permutation(16) % 4, 60, generator)
     labels = np.frombuffer(min(seen, key=seen.get), np.int8)
-    homes = truth.to_adjacency(ranking.problem.covariance.names)[16:, :16].argmax(0)
+    homes = truth.to_adjacency(space.problem.covariance.names)[16:, :16].argmax(0)
     assert len(set(zip(labels, homes, strict=True))) == 4
-    fitted = ranking.fit(saturated(labels[None]), restarts.STANDARD).score[0]
-    assert ranking.floor + min(seen.values()) == pytest.approx(fitted, abs=3)
+    fitted = space.fit(saturated(labels[None]), costs.STANDARD).score[0]
+    assert space.floor + min(seen.values()) == pytest.approx(fitted, abs=3)
     assert all(np.bincount(np.frombuffer(key, np.int8)).min() >= 3 for key in seen)
 
 

@@ -11,10 +11,11 @@ from math import comb
 
 import numpy as np
 
-from jaxcd.bitsets import Parents, as_set, members
-from jaxcd.engine.problem import Problem
+from jaxcd.graphs.bitsets import Parents, as_set, members
+from jaxcd.likelihood.problem import Problem
+from jaxcd.runtime import costs
 from jaxcd.searches.monitor import Monitor
-from jaxcd_kernels.bounds import rank_bounds
+from jaxcd_kernels.sem.bounds import rank_bounds
 
 # A test passes within this many standard deviations. Each gives other starts.
 _LENIENCIES = (1.5, 3.0, 6.0)
@@ -29,7 +30,7 @@ def starts(problem: Problem, max_latents: int, monitor: Monitor) -> Iterator[Par
     @cache
     def excess(columns: int) -> np.ndarray:
         """For each rank, the normal score of the chi-square that it leaves."""
-        monitor.charge(1e-4)
+        monitor.charge(costs.RANK_TEST)
         cells = np.ix_(members(columns), members(columns))
         # The inverse of this product has the eigenvalues 1 - rho**2.
         root = np.linalg.cholesky(sample[cells])

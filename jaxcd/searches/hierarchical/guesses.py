@@ -7,9 +7,9 @@ too high, and a climb then misses its best move.
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.bitsets import Parents, as_matrix
-from jaxcd.engine import positions
-from jaxcd_kernels.regression import regress
+from jaxcd.graphs.bitsets import Parents, as_matrix
+from jaxcd.likelihood import positions
+from jaxcd_kernels.dag.regression import regress
 
 _RIDGE = 1e-3
 # A new latent starts this correlated with the old one that it resembles most.

@@ -12,8 +12,7 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float
 
-from jaxcd import families
-from jaxcd.bitsets import (
+from jaxcd.graphs.bitsets import (
     Parents,
     adopted,
     as_matrix,
@@ -26,10 +25,11 @@ from jaxcd.bitsets import (
     union,
     without,
 )
-from jaxcd.engine.problem import Problem
-from jaxcd.estimates import joint_covariance
-from jaxcd.hierarchy import twins
-from jaxcd_kernels.regression import regress
+from jaxcd.graphs.hierarchy import twins
+from jaxcd.likelihood.problem import Problem
+from jaxcd.searches import order_search
+from jaxcd.sem.path_model import joint_covariance
+from jaxcd_kernels.dag.regression import regress
 
 _RIDGE = 1e-4
 
@@ -53,8 +53,8 @@ class Neighbourhood:
         self._latents = twins(parents, self._size)
         self._units = [1 << node for node in range(self._size)] + self._latents
         self._homes = sorted({*filter(None, parents), *self._latents})
-        correlation = families.shrunk(expected)
-        scores = families.Families(correlation, problem.num_samples, problem.log_samples)
+        correlation = order_search.shrunk(expected)
+        scores = order_search.Families(correlation, problem.num_samples, problem.log_samples)
         self._local = cache(lambda node, causes: scores.toggles(node, causes)[0])
         residuals = (
             np.eye(len(parents)) - regress(correlation, correlation, as_matrix(parents).T)[0]

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcd.bitsets import Parents, members, reach, subsets, transposed, union
-from jaxcd.hierarchy import Hierarchy
+from jaxcd.graphs.bitsets import Parents, members, reach, subsets, transposed, union
+from jaxcd.graphs.hierarchy import Hierarchy
 
 
 class Template(NamedTuple):

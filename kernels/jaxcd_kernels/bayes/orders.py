@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcd_kernels.bayes.families import Evidence, log_marginal, padded, slots, system
-from jaxcd_kernels.cholesky import cholesky, with_inverse
-from jaxcd_kernels.lanes import HIGHEST
+from jaxcd_kernels.bayes.parent_sets import Evidence, log_marginal, padded, slots, system
+from jaxcd_kernels.linalg.cholesky import cholesky, with_inverse
+from jaxcd_kernels.linalg.lanes import HIGHEST
 
 # Pairs start at even and odd places in turn. If nearly all free swaps are made, a node keeps its
 # direction until it meets a neighbour, and crosses the order in p steps instead of p squared.

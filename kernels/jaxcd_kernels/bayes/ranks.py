@@ -14,9 +14,9 @@ from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels import noise
 from jaxcd_kernels.bayes.truncated import normal_cdf, truncated_quantile
-from jaxcd_kernels.lanes import HIGHEST
+from jaxcd_kernels.linalg import noise
+from jaxcd_kernels.linalg.lanes import HIGHEST
 
 # The whole-column move draws its step from this range, so that it needs no tuning.
 _SHORTEST_STEP = 0.05

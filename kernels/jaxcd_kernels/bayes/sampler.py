@@ -13,11 +13,11 @@ from jax import lax
 from jax.scipy.special import betaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels import noise
-from jaxcd_kernels.bayes import families, nominal, orders, ranks
-from jaxcd_kernels.gaussian import total_effects
-from jaxcd_kernels.lanes import HIGHEST
-from jaxcd_kernels.rules import EdgeRules
+from jaxcd_kernels.bayes import nominal_edges, orders, parent_sets, ranks
+from jaxcd_kernels.dag.gaussian import total_effects
+from jaxcd_kernels.dag.rules import EdgeRules
+from jaxcd_kernels.linalg import noise
+from jaxcd_kernels.linalg.lanes import HIGHEST
 
 # The latent values cost most and move least, so the graph gets several rounds a sweep.
 _ROUNDS = 2
@@ -112,7 +112,7 @@ def step(
     )
     gram = jnp.matmul(state.latent, state.latent.T, precision=HIGHEST)
     log_odds = jnp.where(rules.allowed, jax.scipy.special.logit(state.edge_probability), -jnp.inf)
-    evidence = families.Evidence(
+    evidence = parent_sets.Evidence(
         gram,
         jnp.asarray(prior.noise_shape + count / 2, gram.dtype),
         jnp.asarray(prior.noise_rate, gram.dtype),
@@ -126,7 +126,7 @@ def step(
     edges, pairs = state.adjacency.sum(), size * (size - 1) // 2
     if indicators is not None:
         others: Any = size - indicators.sum()
-        edges = state.adjacency.sum(where=~nominal.repeats(indicators)[:, None])
+        edges = state.adjacency.sum(where=~nominal_edges.repeats(indicators)[:, None])
         pairs = others * (others - 1) // 2 + others * len(indicators)
     counts = jnp.stack([alpha + edges, beta + pairs - edges]).astype(gram.dtype)
     shapes = [
@@ -147,7 +147,7 @@ def step(
     totals = total_effects(state.weights)
     variance = (state.noise_variance[:, None] * totals**2).sum(0)
     if indicators is not None:
-        variance = nominal.variances(indicators, gram / count, state.noise_variance, totals)
+        variance = nominal_edges.variances(indicators, gram / count, state.noise_variance, totals)
     root = (jnp.eye(size, dtype=gram.dtype) - state.weights) / jnp.sqrt(state.noise_variance)[None]
     precision = jnp.matmul(root, root.T, precision=HIGHEST)
     centre = jnp.zeros_like(state.latent)
@@ -162,7 +162,7 @@ def step(
 def _graph(
     uniform: tuple[Array, Array],
     state: State,
-    evidence: families.Evidence,
+    evidence: parent_sets.Evidence,
     before: Array,
     width: int,
     indicators: Array | None,
@@ -176,13 +176,15 @@ def _graph(
         dag, given, needed = dag._replace(local_variance=local), evidence, jnp.int32(0)
         if indicators is not None:
             prior = local * state.global_variance[None]
-            adjacency, given, needed = nominal.redraw(
+            adjacency, given, needed = nominal_edges.redraw(
                 coin, evidence, indicators, dag.adjacency, prior, width
             )
             dag = dag._replace(adjacency=adjacency)
         dag, reversals = orders.reorder(for_order, given, dag, state.global_variance, before, width)
         place = jnp.zeros_like(dag.order).at[dag.order].set(jnp.arange(size, dtype=jnp.int32))
-        adjacency = jax.vmap(partial(families.gibbs_scan, given, width=width), (0, 1, 1, 1, 1), 1)(
+        adjacency = jax.vmap(
+            partial(parent_sets.gibbs_scan, given, width=width), (0, 1, 1, 1, 1), 1
+        )(
             jnp.arange(size, dtype=jnp.int32),
             dag.adjacency,
             dag.local_variance * state.global_variance[None],
@@ -200,14 +202,14 @@ def _graph(
 
 
 def _parameters(
-    normals: Array, state: State, evidence: families.Evidence, gammas: Array, width: int
+    normals: Array, state: State, evidence: parent_sets.Evidence, gammas: Array, width: int
 ) -> tuple[State, Array]:
     """Draw what the graph's moves integrated out. Also returns the log marginal likelihood."""
     size = len(state.order)
 
     def draw(node: Array, parents: Array, prior: Array, gamma: Array, normal: Array) -> tuple:
-        index, factor, root = families.family(evidence, node, parents, prior, width)
-        score = families.log_marginal(evidence, factor, index < size, prior[index])
+        index, factor, root = parent_sets.family(evidence, node, parents, prior, width)
+        score = parent_sets.log_marginal(evidence, factor, index < size, prior[index])
         variance = factor[-1, -1] ** 2 / (2 * gamma)
         slopes = (root * (factor[-1, :-1] + jnp.sqrt(variance) * normal)[:, None]).sum(0)
         return jnp.zeros_like(prior).at[index].set(slopes, mode="drop"), variance, score

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from jaxcd import Knowledge
-from jaxcd_kernels import noise
-from jaxcd_kernels.bayes import families, orders, ranks, sampler
+from jaxcd_kernels.bayes import orders, parent_sets, ranks, sampler
+from jaxcd_kernels.linalg import noise
 
 PRIOR = sampler.Prior(edge_alpha=3.0, edge_beta=2.0)
 
@@ -70,13 +70,13 @@ def statistics(state):
 def sweep(keys, states, levels, left_out):
     """The real sweep, with switches that leave parts out, so that it compiles once."""
     rules = Knowledge().edge_rules(list(map(str, range(levels.shape[1]))))
-    scan, terms = families.gibbs_scan, {"reversal": orders.hastings, "column": ranks.hastings}
+    scan, terms = parent_sets.gibbs_scan, {"reversal": orders.hastings, "column": ranks.hastings}
 
     def draws(evidence, node, parents, *rest, width):
         return jnp.where(left_out["draws"], parents, scan(evidence, node, parents, *rest, width))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(families, "gibbs_scan", draws)
+        patch.setattr(parent_sets, "gibbs_scan", draws)
         for module, name in ((orders, "reversal"), (ranks, "column")):
             patch.setattr(module, "hastings", lambda *a, n=name: ~left_out[n] * terms[n](*a))
         return jax.vmap(partial(sampler.step, prior=PRIOR, rules=rules))(keys, states, levels)[0]

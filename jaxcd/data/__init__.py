@@ -1,0 +1,1 @@
+"""From a user's table to its covariance: columns, their kinds, and missing cells."""

@@ -1,0 +1,344 @@
+"""The one summary of the data that the Gaussian methods need."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+
+from jaxcd.data import columns as column_checks
+from jaxcd.data import kinds as column_kinds
+from jaxcd.data import screening, unrestricted
+from jaxcd.data.definiteness import checked, refuse_dependence, standardise
+from jaxcd.data.kinds import Indicators, Kinds
+from jaxcd.data.missing import IncompleteRows
+from jaxcd.data.unrestricted import LEAST_SHARED, Unrestricted
+from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
+
+_MOST_CELLS_RESAMPLED = 5 * 10**6
+_RESAMPLING_TRIALS = 20
+_AMPLE_ROWS = 100_000
+
+
+class Covariance:
+    """A covariance or correlation matrix with divisor n - 1, and its sample size.
+
+    A DataFrame supplies its own names. Otherwise they default to x1, x2, ...
+
+    >>> Covariance([[1.0, 0.3], [0.3, 1.0]], 200, names=["anxiety", "sleep"])
+    Covariance(2 variables, num_samples=200)
+    """
+
+    matrix: Float[np.ndarray, "measured measured"]
+    num_samples: float
+    names: tuple[str, ...]
+    #: What was done to the table, in words that a result repeats.
+    note: str = ""
+    #: The observations behind the matrix, up to a shift of each column.
+    rows: Float[np.ndarray, "rows measured"] | None = None
+    #: The mean of each column, or NaN where it is unknown.
+    means: Float[np.ndarray, " measured"]
+    #: The columns' standard deviations, where the matrix is that of Gaussians behind them.
+    own_spread: Float[np.ndarray, " measured"] | None = None
+    #: Whether the rows are normal scores.
+    ranked: bool = False
+    #: The user's columns. They are ``names``, unless ``indicators`` stand there for nominal ones.
+    columns: tuple[str, ...]
+    indicators: Indicators
+    #: The kinds that the user or a column's type gave.
+    declared: dict[str, str]
+    #: With gaps: the rows that have both of two columns, and the estimate behind the matrix.
+    shared: Float[np.ndarray, "measured measured"] | None = None
+    estimate: Unrestricted | None = None
+
+    def __init__(
+        self, matrix: ArrayLike, num_samples: float, *, names: Iterable[object] | None = None
+    ) -> None:
+        frame = column_checks.as_frame(matrix)
+        if frame.shape[0] != frame.shape[1]:
+            raise DataError(
+                f"The matrix has {frame.shape[0]} rows and {frame.shape[1]} columns, and must be "
+                "square. If these are observations, give them without a sample size."
+            )
+        labels = frame.index.map(str)
+        if labels.is_unique and set(labels) == set(frame.columns):
+            frame = frame.set_axis(labels).loc[frame.columns]
+        self.names = tuple(map(str, frame.columns if names is None else names))
+        if len(self.names) != len(frame):
+            raise DataError(f"There are {len(self.names)} names for {len(frame)} variables.")
+        check_distinct(self.names)
+        if not np.isfinite(num_samples):
+            raise DataError(f"num_samples is {num_samples}; give the number of observations.")
+        _check_enough_rows(num_samples, self.names)
+        self.num_samples = num_samples
+        self.matrix = checked(column_checks.numbers(frame), self.names)
+        self.matrix.flags.writeable = False
+        self.columns, self.indicators, self.declared = self.names, {}, {}
+        self.means = np.full(len(self.names), np.nan)
+
+    @classmethod
+    def from_data(
+        cls,
+        data: ArrayLike,
+        *,
+        missing: str = "em",
+        ranks: bool = False,
+        kinds: Kinds = None,
+        screen: bool = True,
+    ) -> "Covariance":
+        """Summarise a table with a row for each observation, and keep the rows.
+
+        ``missing="em"`` uses incomplete rows too, through the maximum-likelihood covariance.
+        The sample size is then the harmonic mean, over pairs of columns, of the rows that
+        have both. ``missing="listwise"`` drops incomplete rows, as lavaan does.
+        ``ranks=True`` replaces each column by its normal scores first. The matrix is always
+        Pearson's, and ``kinds`` is passed on to the calls that take this summary.
+
+        Row labels, missing codes and wild values are refused, unless ``screen`` is false.
+        """
+        frame = column_checks.as_frame(data)
+        if screen:
+            screening.screen(frame, kinds, labels=True, wild=not ranks)
+        result = summarise(frame, missing=missing, ranks=ranks, kinds=kinds)
+        if result.shared is not None and result.unseen_pairs:
+            pair = result.unseen_pairs[0]
+            raise DataError(
+                f"Too few rows: only {result.shared[tuple(map(result.names.index, pair))]:.0f} "
+                f"have values for {listing(pair)}, so only a model can give their covariance. "
+                "Pass the rows themselves to fit or search, or leave one of these out."
+            )
+        return result
+
+    @property
+    def num_rows(self) -> float:
+        """The observations, complete or not."""
+        return self.num_samples if self.rows is None else len(self.rows)
+
+    @property
+    def ample_rows(self) -> Float[np.ndarray, "rows measured"]:
+        """The rows, or of very many, an even share that is enough for their fourth moments."""
+        assert self.rows is not None
+        return self.rows[:: -(-len(self.rows) // _AMPLE_ROWS)]
+
+    @property
+    def owners(self) -> Int[np.ndarray, " measured"]:
+        """For each of ``names``, the position of its column among ``columns``."""
+        return column_kinds.owners(self.names, self.indicators, self.columns)
+
+    @property
+    def is_indicator(self) -> Bool[np.ndarray, " measured"]:
+        """Whether each of ``names`` stands for a level of a nominal column."""
+        return ~np.isin(self.names, self.columns)
+
+    @property
+    def unseen_pairs(self) -> list[tuple[str, str]]:
+        """The pairs of columns that were never seen together."""
+        unseen = () if self.shared is None else np.argwhere(np.triu(self.shared < LEAST_SHARED, 1))
+        return [(self.names[first], self.names[second]) for first, second in unseen]
+
+    @property
+    def correlation(self) -> Float[np.ndarray, "measured measured"]:
+        """The correlation matrix."""
+        return standardise(self.matrix)
+
+    @property
+    def spread(self) -> Float[np.ndarray, " measured"]:
+        """The standard deviations, with divisor n."""
+        return np.sqrt(np.diag(self.matrix) * (1 - 1 / self.num_samples))
+
+    def select(self, names: Sequence[str]) -> "Covariance":
+        """The covariance of some of the columns, in the given order."""
+        check_known(names, self.columns)
+        if tuple(names) == self.columns:
+            return self
+        indicators = {name: self.indicators[name] for name in names if name in self.indicators}
+        kept = sum(indicators.values(), tuple(name for name in names if name not in indicators))
+        index = [self.names.index(name) for name in kept]
+        cells = np.ix_(index, index)
+        return self.replaced(
+            matrix=Covariance(self.matrix[cells], self.num_samples, names=kept).matrix,
+            names=kept,
+            means=self.means[index],
+            own_spread=None if self.own_spread is None else self.own_spread[index],
+            columns=tuple(names),
+            indicators=indicators,
+            rows=None if self.rows is None else self.rows[:, index],
+            shared=None if self.shared is None else self.shared[cells],
+            estimate=None,
+        )
+
+    def encoded(self, frame: pd.DataFrame) -> Float[np.ndarray, "rows measured"]:
+        """Any rows of these columns, as numbers in the order of ``names``."""
+        check_known(self.columns, list(frame.columns))
+        plain = [name for name in self.columns if name not in self.indicators]
+        parts = [column_checks.numbers(frame[plain])]
+        for name, indicators in self.indicators.items():
+            labels = name + "[" + frame[name].astype("string").str.strip().replace("", pd.NA) + "]"
+            parts += [(labels == one).to_numpy(float, na_value=np.nan) for one in indicators]
+        values = np.column_stack(parts)
+        return column_checks.normal_scores(values) if self.ranked else values
+
+    def refreshed(self) -> "Covariance":
+        """A selection from incomplete rows, estimated anew from its own columns."""
+        if self.rows is None or self.shared is None or self.estimate:
+            return self
+        anew = of_rows(self.rows[~np.isnan(self.rows).all(1)], self.names)
+        return self.replaced(**_own(anew), means=anew.means)
+
+    def replaced(self, **changes: Any) -> "Covariance":
+        """A copy with other values for some attributes."""
+        result = copy(self)
+        vars(result).update(changes)
+        return result
+
+    @property
+    def resamples_rows(self) -> bool:
+        """Whether there are rows, and few enough to resample."""
+        return self.rows is not None and self.rows.size <= _MOST_CELLS_RESAMPLED
+
+    def resampled(self, generator: np.random.Generator) -> "Covariance":
+        """The covariance of a bootstrap sample of the rows, or else a Wishart draw."""
+        size = self.num_samples
+        if self.rows is None or not self.resamples_rows:
+            lower = np.tril(generator.normal(size=self.matrix.shape), -1)
+            lower += np.diag(np.sqrt(generator.chisquare(size - 1 - np.arange(len(lower)))))
+            root = np.linalg.cholesky(self.matrix) @ lower
+            drawn = Covariance(root @ root.T / (size - 1), size, names=self.names)
+            return self.replaced(**_own(drawn))
+        for _ in range(_RESAMPLING_TRIALS):
+            # A rare answer may be left out, so that its column is constant.
+            with suppress(DataError):
+                rows = generator.choice(self.rows, len(self.rows))
+                return self.replaced(**_own(of_rows(rows, self.names)))
+        raise DataError(
+            f"Too few distinct rows to resample: {size:,.0f} for {len(self.names)} columns."
+        )
+
+    def __repr__(self) -> str:
+        return f"Covariance({len(self.names)} variables, num_samples={self.num_samples:g})"
+
+
+Data: TypeAlias = Covariance | pd.DataFrame | ArrayLike
+
+
+def as_covariance(
+    data: Data, names: Sequence[str] | None = None, *, ranks: bool = False, kinds: Kinds = None
+) -> Covariance:
+    """Summarise any accepted form of data, keeping only the named columns, in data order."""
+    if not isinstance(data, Covariance):
+        frame = column_checks.as_frame(data)
+        declared = column_kinds.declared(kinds, list(frame))
+        chosen = frame if names is None else frame[_in_order(names, list(frame))]
+        if not isinstance(kinds, str):
+            kinds = {name: kind for name, kind in declared.items() if name in chosen}
+        screening.screen(chosen, kinds, labels=names is None, wild=not ranks)
+        return summarise(chosen, ranks=ranks, kinds=kinds)
+    if ranks or (kinds is not None and data.rows is None):
+        raise DataError(
+            f"{'ranks' if ranks else 'kinds'} needs rows of observations, not a matrix."
+        )
+    if declared := column_kinds.declared(kinds, data.columns):
+        nominal = {name for name, kind in declared.items() if kind == "nominal"}
+        if odd := sorted(nominal ^ (declared.keys() & data.indicators.keys())):
+            raise DataError(f"Tell Covariance.from_data whether {listing(odd)} is nominal.")
+        data = data.replaced(declared=data.declared | declared)
+    return data if names is None else data.select(_in_order(names, data.columns))
+
+
+def summarise(
+    frame: pd.DataFrame, *, missing: str = "em", ranks: bool = False, kinds: Kinds = None
+) -> Covariance:
+    """``Covariance.from_data``, which here allows pairs that were never seen together."""
+    check_choice("missing", missing, ("em", "listwise"))
+    declared = column_kinds.of_frame(frame, kinds)
+    table, indicators = column_kinds.with_indicators(frame, declared)
+    values = column_checks.observations(table)
+    absent = np.isnan(values)
+    unusable = absent.any(1) if missing == "listwise" else absent.all(1)
+    dropped = int((unusable & ~absent.all(1)).sum())
+    if unusable.any():
+        values, absent = values[~unusable], absent[~unusable]
+        if indicators and len(values):
+            # A level may have gone with its rows.
+            table, indicators = column_kinds.with_indicators(frame[~unusable], declared)
+            values = column_checks.numbers(table)
+    names, gaps = tuple(table.columns), absent.sum()
+    _check_enough_rows(len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped))
+    result = of_rows(column_checks.normal_scores(values) if ranks else values, names)
+    notes = (
+        frame.attrs.get("note", ""),
+        column_checks.coding_note(table),
+        f"{dropped:,} incomplete rows were dropped." * bool(dropped),
+        f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {len(values):,} rows "
+        "are used." * bool(gaps),
+        result.note,
+    )
+    return result.replaced(
+        note=" ".join(filter(None, notes)),
+        ranked=ranks,
+        columns=tuple(frame.columns),
+        indicators=indicators,
+        declared=declared,
+    )
+
+
+def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> Covariance:
+    """The covariance of rows of numbers. It takes the array over."""
+    absent = np.isnan(values)
+    seen = ~absent.all(0)
+    spans = np.fmax.reduce(values, 0) - np.fmin.reduce(values, 0)
+    column_checks.refuse_constant(~seen | (spans == 0), names)
+    if not absent.any():
+        # In place, where np.cov would copy a large table.
+        values = np.subtract(values, means := values.mean(0), out=values)
+        matrix = values.T @ values / (len(values) - 1)
+        return Covariance(matrix, len(values), names=names).replaced(rows=values, means=means)
+
+    rows, note = IncompleteRows(values), ""
+    if (few := np.diag(rows.shared) < LEAST_SHARED).any():
+        scarce = listing(name for name, lacking in zip(names, few, strict=True) if lacking)
+        raise DataError(
+            f"Too few rows: under {LEAST_SHARED} have values for {scarce}. Leave it out."
+        )
+    estimate = unrestricted.estimate(rows)
+    if not estimate.converged:
+        refuse_dependence(estimate.normal.covariance, values, names)
+        estimate = unrestricted.estimate(rows, prior_rows=1.0)
+        note = "Some columns share so few rows that their covariances were shrunk a little."
+    # The matrix has full rank, however few rows some pairs have.
+    size = max(unrestricted.effective_size(rows.shared), len(names) + 1.0)
+    matrix = estimate.normal.covariance * np.outer(rows.spread, rows.spread) * size / (size - 1)
+    result = Covariance(matrix, size, names=names).replaced(
+        rows=values,
+        means=rows.mean + rows.spread * estimate.normal.mean,
+        shared=rows.shared,
+        estimate=estimate,
+        note=note,
+    )
+    if pairs := result.unseen_pairs:
+        others = f", nor were {len(pairs) - 1:,} other pairs" * (len(pairs) > 1)
+        result.note = f"{note} {pairs[0][0]} and {pairs[0][1]} were never seen together{others}."
+    return result.replaced(note=result.note.strip())
+
+
+def _own(covariance: Covariance) -> dict[str, Any]:
+    """The attributes that come from the numbers, and not from the table's description."""
+    names = ("matrix", "num_samples", "names", "rows", "shared", "estimate")
+    return {name: getattr(covariance, name) for name in names}
+
+
+def _in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:
+    check_known(names, columns)
+    return [column for column in dict.fromkeys(columns) if column in names]
+
+
+def _check_enough_rows(num_rows: float, names: Sequence[str], remark: str = "") -> None:
+    if num_rows <= len(names):
+        raise DataError(
+            f"Too few rows: {num_rows:g}{remark} for the {len(names)} columns {listing(names)}. "
+            f"At least {len(names) + 1} are needed; add rows or choose fewer columns."
+        )

@@ -1,0 +1,1 @@
+"""Graphs by name: models, knowledge, equivalence, and their text."""

@@ -1,0 +1,163 @@
+"""What the data identify of a graph, in the form that text and pictures share."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcd.graphs.equivalence import CPDAG, Edge, cpdag
+from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.knowledge import Knowledge
+
+#: Kass and Raftery (1995): a difference in BIC under 2 is barely worth a mention.
+NEAR_TIE = 2
+
+
+class Link(NamedTuple):
+    """An edge as it is shown: ``->``, ``--`` without a direction, or ``<->`` for a covariance."""
+
+    first: str
+    mark: str
+    second: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+
+class ShownGraph(NamedTuple):
+    """A graph over *units*: single variables, and groups of latents that nothing tells apart."""
+
+    #: Each latent unit, with the measured variables that load on it.
+    factors: dict[str, tuple[str, ...]]
+    #: The edges that are not loadings.
+    links: tuple[Link, ...]
+    #: The units whose own weights are not identified, but only their cover's.
+    vague: frozenset[str]
+    #: For a link that the data alone do not give as it is shown, the reason.
+    remarks: dict[Link, str]
+    #: All arrows and lines as they are shown, between single variables.
+    marks: CPDAG
+
+
+class Assumptions(NamedTuple):
+    """What decides, besides the data, which parts of a graph are identified."""
+
+    #: Whether it is read as a member of the hierarchical class.
+    by_covers: bool = False
+    #: The variables that nothing causes.
+    roots: tuple[str, ...] = ()
+    knowledge: Knowledge = Knowledge()
+    #: Whether the user wrote the graph, and so all of its arrows.
+    written: bool = False
+    #: The arrows of its class on which its near ties do not agree.
+    doubtful: tuple[Edge, ...] = ()
+
+
+_NOTHING = Assumptions()
+
+
+def identified(graph: Graph, assumed: Assumptions) -> CPDAG:
+    """The equivalence class; ``by_covers``, that of a hierarchy after the atomic operator."""
+    known = [e for e in graph.edges if e[0] in assumed.roots or assumed.knowledge.directs(*e)]
+    whole = graph.atomic() if assumed.by_covers else graph
+    if not known:
+        return whole.cpdag()
+    edges, confounded = whole.absorbed()
+    return cpdag(edges, [*known, *whole.cpdag().directed], confounded)
+
+
+def contested(graph: Graph, ties: Iterable[Graph], assumed: Assumptions) -> Assumptions:
+    """The assumptions, with the arrows that some near tie does not have."""
+    arrows = [
+        (cause, effect)
+        for cause, effect in identified(graph, assumed).directed
+        if not _is_loading(graph, cause, effect)
+        if not (cause in assumed.roots or assumed.knowledge.directs(cause, effect))
+    ]
+    rivals = [set(identified(tie, assumed).directed) for tie in ties if arrows]
+    return assumed._replace(doubtful=tuple(a for a in arrows if any(a not in r for r in rivals)))
+
+
+def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
+    """Summarise a graph."""
+    by_covers = assumed.by_covers
+    covers = graph.atomic_covers() if by_covers else [(latent,) for latent in graph.latents]
+    unit = {name: name for name in graph.measured}
+    homes = {latent: [cover for cover in covers if latent in cover] for latent in graph.latents}
+    for latent, own in homes.items():
+        unit[latent] = group_name([other for other in homes if homes[other] == own])
+    paths = graph.edges
+    factors = {unit[latent]: graph.items(latent) for latent in homes}
+    directed, lines = (paths, ()) if assumed.written else identified(graph, assumed)
+    marks = CPDAG(
+        tuple(arrow for arrow in directed if arrow not in assumed.doubtful),
+        (*lines, *(min(arrow, arrow[::-1]) for arrow in assumed.doubtful)),
+    )
+    present = {frozenset(edge) for edge in paths if not _is_loading(graph, *edge)}
+    links = dict.fromkeys(
+        Link(unit[first], mark, unit[second])
+        for mark, edges in (("->", marks.directed), ("--", sorted(marks.undirected)))
+        for first, second in edges
+        if {first, second} in present
+    )
+    links |= dict.fromkeys(Link(first, "<->", second) for first, second in graph.covariances)
+
+    knowledge, remarks = assumed.knowledge, {}
+    by_data = set(identified(graph, assumed._replace(knowledge=Knowledge())).directed)
+    for link in links:
+        if (ends := link[::2]) in knowledge.required:
+            remarks[link] = "required by the knowledge"
+        elif link.mark == "->" and knowledge and (knowledge.directs(*ends) or ends not in by_data):
+            remarks[link] = "direction from the knowledge"
+        elif any({unit[a], unit[b]} == set(ends) for a, b in assumed.doubtful):
+            remarks[link] = "direction in doubt"
+    vague = factors.keys() - {cover[0] for cover in covers if len(cover) == 1}
+    return ShownGraph(factors, tuple(links), frozenset(vague), remarks, marks)
+
+
+def _is_loading(graph: Graph, cause: str, effect: str) -> bool:
+    across = cause in graph.latents and effect not in graph.latents
+    return across and (cause, effect) not in graph.constraints.outcomes
+
+
+def named_after(graph: Graph, model: Graph) -> Graph:
+    """The graph with each latent named for the one of ``model`` that it resembles, or anew."""
+    if not graph.latents:
+        return graph
+    size, profiles = len(model.measured), []
+    for one in (graph, model):
+        adjacency = one.to_adjacency(model.measured).astype(float)
+        # A latent without measured children is known by those of its neighbours.
+        near = (adjacency + adjacency.T)[size:, size:]
+        below = adjacency[size:, :size] + 0.1 * near @ adjacency[size:, :size]
+        profiles.append(below / (np.linalg.norm(below, axis=1, keepdims=True) + 1e-9))
+    likeness, names = (profiles[0] @ profiles[1].T).round(9), {}
+    for _ in range(min(likeness.shape)):
+        own, other = np.unravel_index(likeness.argmax(), likeness.shape)
+        names[graph.latents[own]] = model.latents[other]
+        likeness[own] = likeness[:, other] = -1
+    unused = [name for name in graph.latents if name not in model.latents]
+    names |= dict(zip((name for name in graph.latents if name not in names), unused, strict=False))
+    edges = [(names.get(cause, cause), names.get(effect, effect)) for cause, effect in graph.edges]
+    latents = sorted(names.values(), key=(*model.latents, *unused).index)
+    return Graph(edges, latents=latents, measured=graph.measured)
+
+
+def group_name(names: list[str] | tuple[str, ...]) -> str:
+    """One name, or several in braces."""
+    return names[0] if len(names) == 1 else "{" + ", ".join(names) + "}"
+
+
+def changes(graph: Graph, rival: Graph, assumed: Assumptions) -> list[str]:
+    """How a rival differs from the best graph, in short phrases."""
+    best, other = (shown_graph(one, assumed._replace(doubtful=())) for one in (graph, rival))
+    words = [
+        f"{latent} = {{{', '.join(items)}}}"
+        for latent, items in other.factors.items()
+        if latent not in best.factors or set(items) != set(best.factors[latent])
+    ]
+    words += [f"no {latent}" for latent in best.factors if latent not in other.factors]
+    words += [str(link) for link in other.links if link not in best.links]
+    linked = {frozenset(link[::2]) for link in other.links}
+    gone = [link for link in best.links if frozenset(link[::2]) not in linked]
+    return words + [f"no link of {link.first} and {link.second}" for link in gone]

@@ -1,0 +1,96 @@
+"""What a search minimises: SALAD's BIC, or the default with its prior and suited statistics."""
+
+import math
+from copy import copy
+from itertools import compress
+
+import numpy as np
+from jaxtyping import Bool
+
+from jaxcd.data.covariance import Covariance
+from jaxcd.errors import listing
+from jaxcd.likelihood.prior import StructurePrior
+from jaxcd.likelihood.problem import Problem
+from jaxcd.statistics.suited import Statistics
+
+# A column is weak if its values, or the variance that its levels keep, are under these shares of
+# the median column's: as an item of a latent, and in any graph.
+_WEAK_ITEM, _WEAK = (0.5, 0.2), (0.1, 0.2)
+
+
+class Criterion:
+    """A function of the graph, fixed from the data. ``problem`` defines it.
+
+    One number scales the evidence, so a sparse or coarse column would lower it for all the others.
+    Such a *weak* column has its correlations shrunk, as added noise would, until they are as
+    precise as the rest, and the other columns set the scale. Noise in an item changes no structure.
+    In a cause it does, so there only a column that could explain nothing away is weak.
+    """
+
+    def __init__(self, covariance: Covariance, name: str) -> None:
+        #: The problem whose score is the plain BIC.
+        self.pearson = self.problem = Problem(covariance)
+        self.statistics = Statistics(covariance) if name == "auto" else None
+        self.weak = np.zeros(len(covariance.names), bool)
+        self._factors = np.ones(len(covariance.names))
+        if self.statistics:
+            self._define(self.statistics, _weak(self.statistics, _WEAK))
+
+    def _define(self, statistics: Statistics, weak: np.ndarray) -> None:
+        table, strong = statistics.pearson, statistics
+        pair_scale, rest = np.ones((len(weak),) * 2), np.flatnonzero(~weak)
+        self.weak, self._factors = weak, np.sqrt(statistics.reliability.prod(0)).clip(max=1) ** weak
+        if weak.any():
+            kept = [table.columns[index] for index in np.unique(table.owners[rest])]
+            strong = Statistics(table.select(kept), statistics.kinds)
+        pair_scale[np.ix_(rest, rest)] = strong.pair_scale
+        problem = self.problem = self.pearson.on(self._matrix(statistics))
+        problem.num_samples = strong.pearson.num_rows / strong.scale
+        problem.log_samples = math.log(strong.pearson.num_samples)
+        problem.prior = StructurePrior.default(
+            table.owners, table.is_indicator, pair_scale, problem.log_samples
+        )
+
+    def _matrix(self, statistics: Statistics) -> Covariance:
+        return statistics.attenuated(self._factors) if self.weak.any() else statistics.covariance
+
+    @property
+    def line(self) -> str:
+        """What the default criterion uses, in words."""
+        if not self.statistics:
+            return ""
+        table = self.statistics.pearson
+        weak = listing(compress(table.names, self.weak))
+        used = self.statistics.line(table.num_rows / self.problem.num_samples)
+        return used + f" Given less weight as sparse or coarse: {weak}." * bool(weak)
+
+    def for_items(self) -> "Criterion":
+        """The criterion for graphs with latents, whose columns are items."""
+        if not (statistics := self.statistics):
+            return self
+        weak = _weak(statistics, _WEAK_ITEM)
+        # A few ordinal columns would otherwise set the scale for many continuous ones.
+        if statistics.thresholds and 2 * len(statistics.thresholds.columns) < len(weak):
+            weak[statistics.thresholds.columns] = True
+        if (weak == self.weak).all() or weak.all():
+            return self
+        result = copy(self)
+        result._define(statistics, weak)
+        return result
+
+    def resampled(self, generator: np.random.Generator) -> Problem:
+        """The criterion on a bootstrap sample. The kinds, the scale and the prior stay."""
+        covariance, problem = self.pearson.covariance, self.problem
+        if not covariance.resamples_rows:
+            size = max(problem.num_samples, problem.num_measured + 1)
+            return problem.on(problem.covariance.replaced(num_samples=size).resampled(generator))
+        drawn = covariance.resampled(generator)
+        if self.statistics:
+            drawn = self._matrix(Statistics(drawn, self.statistics.kinds))
+        return problem.on(drawn)
+
+
+def _weak(statistics: Statistics, least: tuple[float, float]) -> Bool[np.ndarray, " measured"]:
+    weak = (least > statistics.reliability.T).any(1) | statistics.redundant
+    # Some columns must remain to set the scale.
+    return weak & ~weak.all()

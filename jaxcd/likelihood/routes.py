@@ -1,0 +1,209 @@
+"""Send each graph of a mixed batch down the fastest route that can fit it."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcd.errors import DataError
+from jaxcd.likelihood import regressions, restarts
+from jaxcd.likelihood.dimensions import dimensions
+from jaxcd.likelihood.encodings import as_parents, laid_out, lanes_last
+from jaxcd.likelihood.problem import Problem
+from jaxcd.runtime import costs, dispatch, processes, workers
+from jaxcd_kernels.dag import mixed
+from jaxcd_kernels.sem.layout import Layout
+
+MAX_LATENTS = 64
+#: The most nodes of a graph in which latents exist and measured variables have effects.
+MAX_DENSE_NODES = 200
+
+# Latent counts are padded to these, so that few programs serve every graph.
+_LATENT_COUNTS = np.array([3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, MAX_LATENTS])
+# A group below this size is fitted, padded, in less time than its own program compiles.
+_WORTH_COMPILING = 1000
+_SORTED_CELLS = 2**21
+_OBSERVED, _ONE_FACTOR, _FACTOR, _DENSE = range(4)
+
+
+class Evaluated(NamedTuple):
+    """The fit of each graph. A cyclic one has an infinite discrepancy and dimension -1."""
+
+    discrepancy: Float[np.ndarray, " batch"]
+    dimension: Int[np.ndarray, " batch"]
+    converged: Bool[np.ndarray, " batch"]
+    boundary: Bool[np.ndarray, " batch"]
+
+
+def failed(count: int) -> Evaluated:
+    """Results for graphs that have no fit."""
+    return Evaluated(
+        np.full(count, np.inf), np.full(count, -1), np.zeros(count, bool), np.zeros(count, bool)
+    )
+
+
+class Dags(NamedTuple):
+    """Some graphs of a batch, with their covariances made edges and common causes."""
+
+    adjacency: Bool[np.ndarray, "some nodes nodes"]
+    #: The children of the common causes that the factor routes take apart from the latents.
+    shared: Bool[np.ndarray, "some causes measured"] | None
+    members: Int[np.ndarray, " some"] | slice
+    #: Whether the common causes reach every proper covariance of the noises.
+    complete: Bool[np.ndarray, " some"]
+
+
+def as_dags(
+    num_measured: int,
+    adjacency: Bool[np.ndarray, "batch nodes nodes"],
+    covariances: Bool[np.ndarray, "batch nodes nodes"],
+) -> Iterator[Dags]:
+    """Sort a batch of mixed graphs by what their covariances become."""
+    if not covariances.any():
+        yield Dags(adjacency, None, slice(None), np.ones(len(adjacency), bool))
+        return
+    factor = adjacency.any((1, 2)) & ~adjacency[:, :num_measured].any((1, 2))
+    # An edge between two items would cost a factor model its fast route.
+    adjacency, rest = mixed.absorbed(adjacency, covariances, num_measured * factor)
+    counts = rest.sum((1, 2)) // 2
+    children, complete = mixed.common_causes(rest, max(int(counts.max()), 1))
+    counts = children.any(2).sum(1)
+    apart = factor & ~children[:, :, num_measured:].any((1, 2))
+    plain = counts == 0
+    if apart[~plain].any() and (plain & apart).sum() < _WORTH_COMPILING:
+        plain &= ~apart
+    for chosen in (plain, ~plain & apart, ~plain & ~apart):
+        if len(members := np.flatnonzero(chosen)):
+            causes = children[members, : counts[members].max()]
+            if causes.size and apart[members[0]]:
+                yield Dags(
+                    adjacency[members], causes[:, :, :num_measured], members, complete[members]
+                )
+            else:
+                dags = mixed.with_causes(adjacency[members], causes)
+                yield Dags(dags, None, members, complete[members])
+
+
+def evaluate(
+    problem: Problem,
+    adjacency: Bool[np.ndarray, "batch nodes nodes"],
+    on_progress: Callable[[int], object],
+    shared: Bool[np.ndarray, "batch causes measured"] | None = None,
+) -> Evaluated:
+    """Fit every DAG, on all workers."""
+    processes.check_same(problem.fingerprint(), adjacency, shared)
+    jobs = []
+    table = None
+    for layout, members in groups(problem.num_measured, adjacency, shared):
+        if layout.num_latents:
+            pieces = workers.split(len(members), restarts.job_length(layout), 64)
+        else:
+            pieces = workers.split(len(members), regressions.job_length(layout.num_nodes), 4096)
+            table = regressions.table_for(problem, len(members))
+        # A slice, where it serves, spares a copy of the graphs.
+        alone = len(members) == len(adjacency)
+        jobs += [(layout, piece if alone else members[piece]) for piece in pieces]
+
+    def work(job: tuple[Layout, np.ndarray | slice]) -> Evaluated:
+        layout, members = job
+        block = laid_out(layout, adjacency[members], None if shared is None else shared[members])
+        if layout.num_latents:
+            return _with_latents(problem, layout, block)
+        return _without_latents(problem, block, table)
+
+    result = Evaluated(*(np.empty(len(adjacency), part.dtype) for part in failed(0)))
+    for (_, rows), part in zip(jobs, workers.parallel(work, jobs), strict=True):
+        for whole, piece in zip(result, part, strict=True):
+            whole[rows] = piece
+        on_progress(len(part.dimension))
+    return result
+
+
+def groups(
+    num_measured: int,
+    adjacency: Bool[np.ndarray, "batch nodes nodes"],
+    shared: Bool[np.ndarray, "batch causes measured"] | None = None,
+) -> Iterator[tuple[Layout, Int[np.ndarray, " members"]]]:
+    """Sort graphs by route and padded size."""
+    if adjacency.shape[1] == num_measured:
+        yield Layout(num_measured, 0), np.arange(len(adjacency))
+        return
+    pieces = workers.split(len(adjacency), max(1, _SORTED_CELLS // adjacency[0].size), 4096)
+    route, num_latents = dispatch.concatenate(
+        workers.in_threads(lambda piece: _routes(num_measured, adjacency[piece]), pieces)
+    )
+    _check_size(num_latents.max(), (num_measured + num_latents)[route == _DENSE].max(initial=0))
+    padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
+
+    if (route == _OBSERVED).any():
+        yield Layout(num_measured, 0), np.flatnonzero(route == _OBSERVED)
+    waiting = np.zeros(len(adjacency), bool)
+    for kind in (_ONE_FACTOR, _FACTOR, _DENSE):
+        waiting |= route == kind
+        if kind == _ONE_FACTOR and waiting.sum() < _WORTH_COMPILING and (route == _FACTOR).any():
+            continue
+        sizes = np.flatnonzero(np.bincount(padded[waiting]))
+        for size in sizes:
+            members = np.flatnonzero(waiting & (padded <= size))
+            if len(members) >= _WORTH_COMPILING or size == sizes[-1]:
+                leaves = 0 if kind == _DENSE else num_measured
+                causes = 0 if shared is None else -(-shared.shape[1] // 3) * 3
+                yield Layout(num_measured, int(size), leaves, kind == _ONE_FACTOR, causes), members
+                waiting[members] = False
+
+
+def search_layout(
+    num_measured: int, num_latents: int, max_latents: int, single_parent: bool = True
+) -> Layout:
+    """The layout for graphs with ``num_latents``, in a search of up to ``max_latents``."""
+    _check_size(num_latents, 0)
+    padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
+    padded = min(padded, max(max_latents, _LATENT_COUNTS[0]))
+    return Layout(num_measured, int(padded), num_measured, single_parent)
+
+
+def _routes(num_measured: int, adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each graph's route, and the position of its last latent that has an edge."""
+    edges = lanes_last(adjacency)
+    used = edges[num_measured:].any(1) | edges[:, num_measured:].any(0)
+    num_latents = (used * np.arange(1, used.shape[0] + 1, dtype=np.int32)[:, None]).max(0)
+    crossed = edges[num_measured:, :num_measured].sum(0, dtype=np.int16).max(0) > 1
+    kinds = [num_latents == 0, edges[:num_measured].any((0, 1)), crossed]
+    return np.select(kinds, [_OBSERVED, _DENSE, _FACTOR], _ONE_FACTOR), num_latents
+
+
+def _check_size(num_latents: int, num_dense_nodes: int) -> None:
+    if num_latents > MAX_LATENTS:
+        raise DataError(
+            f"A graph has {num_latents} latents, and the limit is {MAX_LATENTS}. In an array, "
+            "every node past the data's columns is a latent."
+        )
+    if num_dense_nodes > MAX_DENSE_NODES:
+        raise DataError(
+            f"A graph with latents, in which measured variables have effects, has "
+            f"{num_dense_nodes} nodes, and the limit is {MAX_DENSE_NODES}."
+        )
+
+
+def _without_latents(problem: Problem, adjacency: np.ndarray, table: Array | None) -> Evaluated:
+    deviance, num_edges = regressions.deviances(problem, adjacency, table)
+    acyclic = deviance != np.inf
+    return Evaluated(
+        np.maximum(deviance - problem.least_deviance, 0),
+        np.where(acyclic, num_edges + problem.num_measured, -1),
+        acyclic,
+        np.zeros_like(acyclic),
+    )
+
+
+def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
+    acyclic = regressions.are_acyclic(adjacency[:, layout.num_leaves :, layout.num_leaves :])
+    parents = as_parents(layout, adjacency if acyclic.all() else adjacency[acyclic])
+    effort = costs.AMPLE if layout.single_parent else costs.STANDARD
+    optima = restarts.optimise(problem, layout, parents, effort)
+    result = failed(len(adjacency))
+    found = (optima.discrepancy, dimensions(layout, parents), optima.converged, optima.boundary)
+    for whole, part in zip(result, found, strict=True):
+        whole[acyclic] = part
+    return result

@@ -1,0 +1,1 @@
+"""Devices, threads, processes, compilation, and what each piece of work costs."""

@@ -1,0 +1,108 @@
+"""Branch and bound over 1-factor structures.
+
+Closed forms exclude most partitions. A fit with unrestricted latent correlations excludes
+most of the rest, and fitted independence statements exclude most latent DAGs. A fit is a
+local optimum and may overstate a bound, so those two steps prune only beyond a margin.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from jaxcd.errors import DataError
+from jaxcd.runtime import devices
+from jaxcd.runtime.costs import BOUND, GLANCE, STANDARD, STATEMENT
+from jaxcd.runtime.costs import latent_dags as latent_dags_cost
+from jaxcd.searches.frontiers import TooMany
+from jaxcd.searches.one_factor import latent_dags, partitions
+from jaxcd.searches.one_factor.enumeration import equivalence_classes
+from jaxcd.searches.one_factor.partitions import Survivors
+from jaxcd.searches.one_factor.space import Fitted, OneFactorSpace
+from jaxcd.searches.one_factor.structures import Structures, saturated
+
+#: Above this, the bounds outgrow memory on ordinary data.
+MAX_UNLIMITED = 40
+
+# In the score: after one rough run, after restarts on a boundary, and after restarts inside.
+_GLANCE_MARGIN, _BOUNDARY_MARGIN, _REGULAR_MARGIN = 30.0, 3.0, 0.1
+_PARTITIONS_AT_ONCE = 8192
+_STATEMENTS_AT_ONCE = 4096
+
+
+def check_size(num_measured: int, has_time_limit: bool) -> None:
+    """Raise if the search cannot be expected to fit in memory."""
+    limit = partitions.MAX_VARIABLES if has_time_limit else MAX_UNLIMITED
+    if num_measured > limit:
+        raise DataError(
+            f"Exact search of {num_measured} variables would track up to 2**{num_measured - 1} "
+            f"subsets, and its limit is {limit} variables. Use method='auto' or 'greedy'."
+        )
+
+
+def run(space: OneFactorSpace) -> None:
+    """Fit or exclude every structure. ``space`` must already hold an answer to beat."""
+    with suppress(TooMany):
+        waiting = partitions.survivors(space)
+        waiting, length = waiting.take(space.allows(waiting.labels)), 256
+        while len((waiting := waiting.take(waiting.bound < space.allowance)).bound):
+            space.monitor.prove(space.floor + waiting.bound[0])
+            space.monitor.stage = f"proving, {len(waiting.bound):,} partitions to go"
+            _resolve(space, waiting.take(slice(length)))
+            waiting = waiting.take(slice(length, None))
+            length = min(4 * length, devices.batch_size(_PARTITIONS_AT_ONCE))
+        space.leaderboard.close_gap()
+
+
+def _misfit(space: OneFactorSpace, fitted: Fitted) -> np.ndarray:
+    """Each fit's chi-square less its margin, or 0 if it failed, plus its clusters' prior."""
+    margin = np.where(fitted.regular, _REGULAR_MARGIN, _BOUNDARY_MARGIN)
+    chi_square = np.nan_to_num(space.problem.num_samples * fitted.discrepancy - margin, posinf=0)
+    sizes = fitted.structures.parents()[:, : space.problem.num_measured].sum(1)
+    return chi_square + space.problem.prior.groups[sizes].sum(1)
+
+
+def _resolve(space: OneFactorSpace, batch: Survivors) -> None:
+    penalty = space.edge_price
+    glance = space.fit(saturated(batch.labels), GLANCE)
+    near = _misfit(space, glance) + penalty * batch.edges < space.allowance + _GLANCE_MARGIN
+    if not near.any():
+        return
+    batch = batch.take(near)
+    free = space.fit(saturated(batch.labels), BOUND, glance.moments.take(near))
+    bound = _misfit(space, free) + penalty * batch.edges
+    sizes = batch.labels.max(1) + 1
+    for size in np.unique(sizes[bound < space.allowance]).tolist():
+        if size > latent_dags.MAX_LATENTS:
+            raise TooMany
+        todo = np.flatnonzero(sizes == size)
+        todo = todo[np.argsort(bound[todo], kind="stable")]
+        length = max(1, devices.batch_size(_STATEMENTS_AT_ONCE) // (size * size * 2**size // 8 + 1))
+        while len(todo := todo[bound[todo] < space.allowance]):
+            some, todo = todo[:length], todo[length:]
+            _fit_dags(space, size, batch.take(some), free.take(some))
+
+
+def _fit_dags(space: OneFactorSpace, size: int, batch: Survivors, free: Fitted) -> None:
+    """Fit the latent DAGs that might win, for partitions with this many clusters."""
+    penalty, count = space.edge_price, len(batch.labels)
+    pairs = np.array([(np.bincount(labels) == 2).sum() for labels in batch.labels])
+    room = space.allowance + penalty * pairs
+    if size <= 3:
+        options = [equivalence_classes(size)] * count
+    else:
+        dags = latent_dags.statements(size)[1]
+        owner = np.repeat(np.arange(count), len(dags))
+        every = Structures(batch.labels[owner], np.tile(dags, (count, 1, 1)))
+        costs = _misfit(space, space.fit(every, STATEMENT, free.moments.take(owner)))
+        space.monitor.charge(count * latent_dags_cost(size))
+        options = [
+            latent_dags.affordable(size, *case, penalty)
+            for case in zip(costs.reshape(count, -1), room, strict=True)
+        ]
+    owner = np.repeat(np.arange(count), list(map(len, options)))
+    candidates = Structures(batch.labels[owner], np.concatenate(options))
+    edges = candidates.dags.sum((1, 2))
+    hopeful = _misfit(space, free)[owner] + penalty * edges < room[owner]
+    hopeful &= edges >= batch.edges[owner]
+    if hopeful.any():
+        space.enter(candidates.take(hopeful), STANDARD, free.moments.take(owner[hopeful]))

@@ -1,0 +1,145 @@
+"""``fit``: one graph, with its parameters and fit indices."""
+
+import math
+
+import numpy as np
+
+from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.kinds import Kinds
+from jaxcd.errors import DataError, check_choice, listing
+from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.identification import Assumptions
+from jaxcd.likelihood.problem import Problem
+from jaxcd.runtime import devices
+from jaxcd.sem import estimation, inference
+from jaxcd.sem.estimation import Estimate
+from jaxcd.sem.fit_result import FitResult
+from jaxcd.sem.parameters import Parameters, figures
+from jaxcd.sem.restrictions import Restrictions
+from jaxcd.statistics.suited import Statistics
+
+#: Standard errors need a matrix with a row and a column for each parameter.
+MAX_PARAMETERS = 6000
+
+
+@devices.within_memory()
+def fit(
+    data: Data, graph: Graph, *, estimator: str = "ml", scaling: str = "unit", kinds: Kinds = None
+) -> FitResult:
+    """Fit one graph, with non-negative variances and many starts.
+
+    ``estimator="ml"`` is Gaussian maximum likelihood, with full information where cells are
+    missing. ``"robust"`` takes the statistics of a default search, such as polychoric correlations
+    for ordinal columns, and gives scaled tests and sandwich errors. ``kinds`` overrides what is
+    detected about the columns.
+
+    Under ``scaling="unit"`` a latent has variance 1, unless a parameter that depends on its scale
+    is fixed or labelled. ``"marker"`` is lavaan's scaling, in which constraints are always read.
+
+    >>> from jaxcd import datasets
+    >>> graph = Graph.from_lavaan("visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6")
+    >>> int(fit(datasets.load("holzinger"), graph).indices["df"])
+    8
+    """
+    if not isinstance(graph, Graph):
+        raise DataError(
+            f"graph is a {type(graph).__name__}; give a Graph, such as Graph.from_lavaan(syntax)."
+        )
+    check_choice("estimator", estimator, ("ml", "robust"))
+    check_choice("scaling", scaling, ("unit", "marker"))
+    covariance = as_covariance(
+        data, None if graph.uses_every_column else graph.measured, kinds=kinds
+    )
+    count = len(graph.edges) + len(graph.covariances) + len(covariance.names) + len(graph.latents)
+    if count > MAX_PARAMETERS:
+        raise DataError(
+            f"The graph has {count:,} parameters, and fit's limit is {MAX_PARAMETERS:,}. "
+            "score gives its BIC."
+        )
+    if estimator == "ml":
+        problem = Problem(covariance.refreshed())
+        result = describe(
+            problem, graph, estimation.of_graph(problem, graph, scaling), scaling=scaling
+        )
+    else:
+        problem, statistics = Problem(covariance), Statistics(covariance)
+        found = plain = estimation.of_graph(problem, graph, scaling)
+        if statistics.covariance is not covariance:
+            found = estimation.of_graph(Problem(statistics.covariance), graph, scaling)
+        result = describe(problem, graph, found, statistics, plain.discrepancy, scaling=scaling)
+    if covariance.unseen_pairs and result.undetermined:
+        raise DataError(
+            f"The model is not identified, since {listing(covariance.unseen_pairs[0])} and any "
+            "other such pairs were never seen together. Remove the links that rest on them."
+        )
+    return result
+
+
+def describe(
+    pearson: Problem,
+    graph: Graph,
+    found: Estimate,
+    statistics: Statistics | None = None,
+    plain_discrepancy: float | None = None,
+    full_information: bool = True,
+    scaling: str = "unit",
+) -> FitResult:
+    """Label a fit to the Pearson covariance, or a robust one to the matrix of ``statistics``.
+
+    A robust fit has the likelihood and the BIC of ``plain_discrepancy``. Without
+    ``full_information``, the covariance of incomplete rows is taken as that of a smaller sample.
+    """
+    covariance = statistics.covariance if statistics else pearson.covariance
+    if full_information and (whole := covariance.refreshed()).estimate:
+        covariance = whole
+    names = covariance.names + graph.latents
+    rules = Restrictions.of(graph, names, found.model, scaling)
+    corrected = bool(statistics and statistics.kinds)
+    if covariance.estimate and not full_information:
+        inferred, corrected = inference.gaussian(covariance, found, rules), False
+        hurry = "Time ran out before the full-information fit, so tests and errors are approximate."
+        covariance = covariance.replaced(note=f"{covariance.note} {hurry}")
+    elif covariance.estimate:
+        inferred = inference.incomplete(covariance, found, rules, corrected)
+    elif statistics and corrected:
+        inferred = inference.robust(statistics, found, rules)
+    else:
+        inferred = inference.gaussian(covariance, found, rules)
+
+    discrepancy = found.discrepancy if plain_discrepancy is None else plain_discrepancy
+    log_likelihood = float(pearson.log_likelihood(discrepancy))
+    bic = float(pearson.bic(discrepancy, found.dimension))
+    if inferred.log_likelihood is not None and not statistics:
+        log_likelihood, count = inferred.log_likelihood, found.dimension + len(covariance.names)
+        bic = count * math.log(covariance.num_rows) - 2 * log_likelihood
+    linked = {name for pair in graph.edges + graph.covariances for name in pair}
+    model, units, at_zero, held, information, _ = inferred.optimum
+    values = figures(model, units, rules, held, information, graph.constraints)
+    means = covariance.means if inferred.means is None else inferred.means
+    return FitResult(
+        graph=graph,
+        covariance=_kept(covariance),
+        bic=bic,
+        log_likelihood=log_likelihood,
+        dimension=found.dimension,
+        converged=inferred.converged,
+        zero_variances=tuple(names[index] for index in np.flatnonzero(at_zero)),
+        independent=tuple(name for name in covariance.columns if name not in linked),
+        fitted=Parameters(model, units, means, values, rules.labels),
+        indices=inferred.indices,
+        num_samples=pearson.covariance.num_rows,
+        estimator="robust" if statistics else "ml",
+        full_information=inferred.log_likelihood is not None,
+        test_scaling=float(inferred.scaling),
+        undetermined=information.num_lost,
+        kinds=statistics.kinds if statistics and corrected else {},
+        statistics=statistics.line() if statistics else "",
+        assumed=Assumptions(roots=tuple(covariance.indicators), written=True),
+    )
+
+
+def _kept(covariance: Covariance) -> Covariance:
+    """What a result holds on to, which is never a very large table."""
+    return (
+        covariance if covariance.resamples_rows else covariance.replaced(rows=None, estimate=None)
+    )

@@ -1,0 +1,1 @@
+"""Graphs as arrays, and their likelihood in closed form."""

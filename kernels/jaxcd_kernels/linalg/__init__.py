@@ -1,0 +1,1 @@
+"""Small-matrix algebra, and random numbers."""

@@ -1,0 +1,1 @@
+"""Optimisers for many problems at once."""

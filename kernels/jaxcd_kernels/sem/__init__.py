@@ -1,0 +1,1 @@
+"""Fits, dimensions and bounds for graphs with latents."""

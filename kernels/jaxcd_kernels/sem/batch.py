@@ -1,0 +1,142 @@
+"""Fit a queue of graphs on a fixed number of lanes, in one compiled program.
+
+Most fits take about thirty steps and a few take hundreds. A lane that finishes takes the
+next task, so the slow ones do not hold the rest.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcd_kernels.optimise import lbfgs
+from jaxcd_kernels.sem import objectives, starts
+from jaxcd_kernels.sem.layout import Layout, structure
+
+#: A fit whose slack is below this has a noise variance of zero, to working accuracy.
+BOUNDARY = 1e-3
+
+_STEPS_PER_ROUND = 6
+_BARRIER = 3e-3
+_BARRIER_TOLERANCE = 1e-6
+_BARRIER_STEPS = 80
+
+
+class Tasks(NamedTuple):
+    """DAGs to fit, each from a numbered start. A negative start means ``position``."""
+
+    parents: Bool[Array, "tasks nodes core"]
+    start: Int[Array, " tasks"]
+    position: Float[Array, "tasks size"]
+
+
+class Fits(NamedTuple):
+    """Where each task ended. See ``objectives`` for the deviance and the slack."""
+
+    deviance: Float[Array, " tasks"]
+    slack: Float[Array, " tasks"]
+    converged: Bool[Array, " tasks"]
+    position: Float[Array, "tasks size"]
+
+
+class _Loop(NamedTuple):
+    state: lbfgs.State
+    task: Int[Array, " lanes"]
+    in_barrier: Bool[Array, " lanes"]
+    next_task: Int[Array, ""]
+    fits: Fits
+
+
+def lanes_for(layout: Layout) -> int:
+    """The lanes whose state stays in the cache of one core."""
+    size = layout.footprint
+    return 64 if size <= 160 else 32 if size <= 640 else 16 if size <= 4096 else 4
+
+
+def fit_batch(
+    layout: Layout,
+    num_lanes: int,
+    sample: objectives.Sample,
+    table: starts.Seeds,
+    tasks: Tasks,
+    num_tasks: Int[Array, ""] | int,
+    tolerance: Float[Array, ""] | float,
+    max_steps: Int[Array, ""] | int,
+) -> Fits:
+    """Minimise the deviance of the first ``num_tasks`` tasks; the other rows are padding.
+
+    The number of rows must be a multiple of ``num_lanes``. A fit that fails has an infinite
+    deviance and has not converged.
+    """
+    dtype = sample.correlation.dtype
+    objective = objectives.factor if layout.num_leaves else objectives.dense
+
+    def advance(loop: _Loop) -> _Loop:
+        released = loop.state.done & loop.in_barrier
+        idle = loop.state.done & ~released
+        task = jnp.where(idle, loop.next_task + jnp.cumsum(idle, dtype=jnp.int32) - 1, loop.task)
+        taken = idle & (task < num_tasks)
+        parents, start, position = (
+            jnp.moveaxis(jnp.take(part, task, axis=0, mode="clip"), 0, -1)
+            for part in (tasks.parents, tasks.start, loop.fits.position)
+        )
+        # Some optima are far from the barrier's path, so one start in four goes without.
+        wanted = (start >= 0) & (start % 4 != 3) & starts.cross_loaded(layout, parents).any(0)
+        in_barrier = jnp.where(loop.state.done, taken & wanted, loop.in_barrier)
+
+        free = structure(layout, parents, dtype)
+        evaluate = partial(objective, layout, sample, free, _BARRIER * in_barrier.astype(dtype))
+        goal = jnp.where(in_barrier, jnp.maximum(_BARRIER_TOLERANCE, tolerance), tolerance)
+        limit = jnp.where(in_barrier, _BARRIER_STEPS, max_steps)
+        state = lax.fori_loop(
+            0,
+            _STEPS_PER_ROUND,
+            lambda _, state: lbfgs.step(evaluate, state, goal, limit),
+            lbfgs.restart(loop.state, taken | released, position),
+        )
+        deviance = jnp.where(jnp.isfinite(state.value), state.notes[0], jnp.inf)
+        latest = Fits(deviance, state.notes[1], state.converged, state.position.T)
+        fits = jax.tree.map(lambda old, new: old.at[task].set(new, mode="drop"), loop.fits, latest)
+        return _Loop(state, task, in_barrier, loop.next_task + taken.sum(dtype=jnp.int32), fits)
+
+    position = _starting_positions(layout, num_lanes, sample, table, tasks, num_tasks)
+    unknown = jnp.full(len(position), jnp.inf, dtype)
+    # Cross-loadings make curved valleys, which a longer memory follows in fewer steps.
+    memory = 6 if layout.single_parent else 10
+    state = lbfgs.init(position[:num_lanes].T, memory=memory, num_notes=2)
+    first = _Loop(
+        state._replace(done=~state.done),
+        task=state.num_steps,
+        in_barrier=state.done,
+        next_task=jnp.int32(0),
+        fits=Fits(unknown, unknown, jnp.zeros(len(position), bool), position),
+    )
+    return lax.while_loop(
+        lambda loop: (loop.next_task < num_tasks) | (~loop.state.done | loop.in_barrier).any(),
+        advance,
+        first,
+    ).fits
+
+
+def _starting_positions(
+    layout: Layout,
+    num_lanes: int,
+    sample: objectives.Sample,
+    table: starts.Seeds,
+    tasks: Tasks,
+    num_tasks: Array | int,
+) -> Float[Array, "tasks size"]:
+    def fill(block: Array, position: Array) -> Array:
+        offset = block * num_lanes
+        parents, start, given = (
+            jnp.moveaxis(lax.dynamic_slice_in_dim(part, offset, num_lanes), 0, -1)
+            for part in (tasks.parents, tasks.start, position)
+        )
+        fresh = starts.start(layout, sample, table, parents, start)
+        chosen = jnp.where(start[None] < 0, given, fresh)
+        return lax.dynamic_update_slice_in_dim(position, chosen.T, offset, 0)
+
+    return lax.fori_loop(0, -(-num_tasks // num_lanes), fill, tasks.position)
