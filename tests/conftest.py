@@ -8,7 +8,9 @@ import pytest
 from hypothesis import settings
 
 import jaxcd
+from testbed import shapes
 
+shapes.check_all("jaxcd_kernels", "jaxcd")
 settings.register_profile("jaxcd", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("jaxcd")
 jax.config.update("jax_numpy_rank_promotion", "raise")
