@@ -40,16 +40,24 @@ def checked(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     def check(name: str, value: Any) -> None:
-        if wanted[name] and hasattr(value, "dtype") and not any(isinstance(value, k) for k in wanted[name]):
-            import os
-            with open(f"/tmp/x/viol{os.getpid()}.txt","a") as f: f.write(f"{function.__module__} {function.__qualname__} {name}\t{wanted[name][0].__name__} {value.dtype}{value.shape}\n")
+        if (
+            wanted[name]
+            and hasattr(value, "dtype")
+            and not any(isinstance(value, k) for k in wanted[name])
+        ):
+            raise TypeError(
+                f"{function.__module__}.{function.__qualname__}: {name} is {value.dtype}"
+                f"{value.shape}, and not {wanted[name][0].__name__}."
+            )
 
     @wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
+        # The function's own errors come first.
+        result = function(*arguments, **options)
         with jaxtyped("context"):
             for name, value in signature.bind(*arguments, **options).arguments.items():
                 check(name, value)
-            check("return", result := function(*arguments, **options))
+            check("return", result)
         return result
 
     return wrapper
@@ -57,6 +65,6 @@ def checked(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _arrays(annotation: Any) -> list[Any]:
     if isinstance(annotation, type) and issubclass(annotation, AbstractArray):
-        return [annotation.dtype[Any, annotation.dim_str]]
+        return [annotation.dtype[Any, annotation.dim_str.replace("+", "_and_")]]
     is_union = get_origin(annotation) in (Union, UnionType)
     return [kind for part in get_args(annotation) if is_union for kind in _arrays(part)]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from jaxcd.bayes.draws import Draws
 from jaxcd.data.columns import normal_scores
@@ -67,7 +67,7 @@ def of_values(values: Float[np.ndarray, "chains draws"]) -> tuple[float, float]:
     return r_hat.max(), ess[0]
 
 
-def _figures(values: Float[np.ndarray, "chains draws series"]) -> Float[np.ndarray, "2 series"]:
+def _figures(values: Shaped[np.ndarray, "chains draws series"]) -> Float[np.ndarray, "2 series"]:
     """From each chain's halves, so that a drift shows. A constant series counts every draw."""
     # numpyro is slow to import.
     from numpyro.diagnostics import effective_sample_size, gelman_rubin

@@ -182,6 +182,27 @@ class Covariance:
         values = np.column_stack(parts)
         return column_checks.normal_scores(values) if self.ranked else values
 
+    def expanded(
+        self,
+        adjacency: Bool[np.ndarray, "*batch nodes nodes"],
+        covariances: Bool[np.ndarray, "*batch nodes nodes"],
+    ) -> tuple[Bool[np.ndarray, "*batch wider wider"], Bool[np.ndarray, "*batch wider wider"]]:
+        """A link of a nominal column becomes one of each indicator, and all indicators covary."""
+        if not self.indicators:
+            return adjacency, covariances
+        for name in self.indicators:
+            if adjacency[..., self.columns.index(name)].any():
+                raise DataError(
+                    f"A graph gives {name!r} a cause, and nothing causes a nominal column. Remove that "
+                    "edge, or declare another kind."
+                )
+        index = np.append(self.owners, np.arange(len(self.columns), adjacency.shape[-1]))
+        marked = np.pad(self.is_indicator, (0, len(index) - len(self.names)))
+        among = np.outer(marked, marked) & ~np.eye(len(index), dtype=bool)
+        return adjacency[..., index[:, None], index], covariances[
+            ..., index[:, None], index
+        ] | among
+
     def refreshed(self) -> "Covariance":
         """A selection from incomplete rows, estimated anew from its own columns."""
         if self.rows is None or self.shared is None or self.estimate:

@@ -7,6 +7,7 @@ from jaxtyping import Int
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
+from jaxcd.data.definiteness import standardise
 from jaxcd.graphs.knowledge import Grouping
 
 _MOST_TRIALS = 100_000
@@ -88,7 +89,7 @@ def tree(sample: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The spanning tree of the strongest links between clusters."""
     member = np.eye(labels.max() + 1)[labels]
     mass = member.T @ (sample - np.eye(len(sample))) ** 2 @ member + 1e-12
-    closeness = mass / np.sqrt(np.outer(np.diag(mass), np.diag(mass)))
+    closeness = standardise(mass)
     tree, inside = np.zeros(mass.shape, bool), np.arange(len(mass)) == 0
     while not inside.all():
         edge = np.unravel_index(

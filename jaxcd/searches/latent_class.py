@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.data import nominal
 from jaxcd.errors import DataError, listing
 from jaxcd.graphs.graph import Graph
-from jaxcd.likelihood import positions, restarts
+from jaxcd.likelihood import encodings, restarts
 from jaxcd.likelihood.dimensions import dimensions
 from jaxcd.likelihood.encodings import as_graph, latent_order, reordered, with_latents
 from jaxcd.likelihood.problem import Problem, score_dim
@@ -44,7 +43,12 @@ class LatentClass(ModelClass[Fits]):
         self, original: Problem, monitor: Monitor, options: Options, fewest: int, most: int
     ) -> None:
         """The class needs ``fewest`` columns, and has ``most`` latents at most."""
-        nominal.refuse(original.covariance)
+        if nominal := original.covariance.indicators:
+            raise DataError(
+                f"The column {listing(nominal)} is nominal, and so cannot be an item of a factor. "
+                "Leave it out, use sample or model='observed', or if its levels have an order, "
+                "make it an ordered categorical."
+            )
         if original.num_measured < fewest:
             raise DataError(
                 f"Too few columns: this model needs {fewest}, and there are only "
@@ -165,7 +169,7 @@ class LatentClass(ModelClass[Fits]):
         parents = np.concatenate([with_latents(e.parents, layout.num_latents) for e in entries])
         guess = np.concatenate(
             [
-                positions.widened(own, layout, e.optima.position)
+                encodings.widened(own, layout, e.optima.position)
                 for e, own in zip(entries, layouts, strict=False)
             ]
         )
@@ -180,7 +184,7 @@ class LatentClass(ModelClass[Fits]):
         # Back to the user's order of columns, with the latents in the order of their children.
         parents[:, :size] = parents[:, self.back]
         order = latent_order(parents)
-        position = positions.permuted(layout, optima.position, self.back, order)
+        position = encodings.permuted(layout, optima.position, self.back, order)
         parents, optima = _in_order(parents, order), optima._replace(position=position)
         plain, names, found = optima, self.original.covariance.names, []
         if pearson.covariance is not self.original.covariance:

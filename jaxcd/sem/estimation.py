@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.data import nominal
 from jaxcd.errors import DataError
 from jaxcd.graphs.graph import Graph, stack
 from jaxcd.likelihood import encodings, restarts, routes
@@ -38,7 +37,7 @@ class Estimate(NamedTuple):
 def of_graph(problem: Problem, graph: Graph, scaling: str = "unit") -> Estimate:
     """Fit a graph as it was written, with its constraints."""
     data = problem.covariance
-    arrays = nominal.expanded(data, *(part[0] for part in stack([graph], data.columns)))
+    arrays = data.expanded(*(part[0] for part in stack([graph], data.columns)))
     found = estimate(problem, *arrays)
     if not graph.is_constrained:
         return found

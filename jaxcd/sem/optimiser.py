@@ -22,7 +22,7 @@ Slopes = Callable[[Normal], tuple[float, np.ndarray, np.ndarray]]
 _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)
 _NEARLY = 1e-4
 _LEAST_START = 0.0025
-_DAMPING = 1e-4
+_DAMPING, _FLAT = 1e-4, 1e-9
 _ROUNDS, _STEPS, _HALVINGS = 40, 40, 40
 
 
@@ -90,13 +90,17 @@ def maximise(
         precision, unit = np.linalg.inv(implied), np.eye(len(noisy))
         left, right = (weights[:, None] * part[:, :size] for part in current.sensitivities())
         hessian = 2 * expected_information(left, right / weights[:, None], precision)
-        hessian += _DAMPING * np.diag(np.diag(hessian) + weights**2 / 100)
         fence = expected_information(unit[first] * twice[:, None] / 2, unit[second], inverse)
+        own, fence = (basis.T @ (basis.T @ part).T for part in (hessian, 2 * barrier * fence))
+        scale = np.outer(*[np.sqrt(np.diag(own) + _DAMPING * seen.min())] * 2)
+        sizes, directions = np.linalg.eigh(own / scale)
+        # A flat direction, such as a latent's scale, is made stiff, or BFGS would run along it.
+        added = np.where(sizes < _FLAT, 1, _DAMPING)
         result = np.zeros((count + size,) * 2)
-        result[:count, :count] = basis.T @ (basis.T @ (hessian + 2 * barrier * fence)).T
-        result[count:, count:] = 2 * precision * np.sqrt(np.outer(seen, seen))
-        scale = np.outer(*[np.diag(result) ** -0.5] * 2)
-        return scale * np.linalg.inv(scale * result + 1e-14 * np.eye(len(result)))
+        stiffened = (own + fence) / scale + directions * added @ directions.T
+        result[:count, :count] = np.linalg.inv(stiffened) / scale
+        result[count:, count:] = implied / (2 * np.sqrt(np.outer(seen, seen)))
+        return result
 
     values = np.where(first == second, np.maximum(model.values(), _LEAST_START), model.values())
     for shrink in (0.99, 0.8, 0.4, 0.1, 0):

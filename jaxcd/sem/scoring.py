@@ -10,7 +10,6 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxcd.data import nominal
 from jaxcd.data.covariance import Covariance, Data, as_covariance
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
@@ -118,7 +117,7 @@ def score(
             none = (
                 np.zeros_like(block.adjacency) if block.covariances is None else block.covariances
             )
-            block = _Block(*nominal.expanded(covariance, block.adjacency, none), block.constrained)
+            block = _Block(*covariance.expanded(block.adjacency, none), block.constrained)
         plain = _fitted(pearson, block, bar.update)
         bic = pearson.bic(plain.discrepancy, plain.dimension)
         if rule.problem is pearson:

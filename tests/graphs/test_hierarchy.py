@@ -52,6 +52,8 @@ def test_a_violation_is_named(families, condition):
 @given(st.integers(0, 10**6), st.integers(2, 6))
 def test_random_members_stay_members_under_relabelling(seed, latents):
     graph = simulate.hierarchical_graph(3 * latents + 1, latents, seed=seed)
-    mirrored = jaxcd.Graph(graph.edges[::-1], latents=graph.latents[::-1])
+    mirrored = jaxcd.Graph(
+        graph.edges[::-1], latents=graph.latents[::-1], measured=graph.measured[::-1]
+    )
     assert mirrored.hierarchy_violations() == () and mirrored.skeleton().minimal() == graph
     assert metrics.shd(*map(metrics.up_to_operators, (graph, mirrored))) == 0

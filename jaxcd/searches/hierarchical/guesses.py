@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxcd.graphs.bitsets import Parents, as_matrix
-from jaxcd.likelihood import positions
+from jaxcd.likelihood import encodings
 from jaxcd_kernels.dag.regression import regress
 
 _RIDGE = 1e-3
@@ -34,12 +34,12 @@ def carried_over(
     weights, variance = regress(among, joint, parents)
     noise = np.sqrt(np.maximum(variance, _RIDGE))
     dags = parents[:, measured:].transpose(0, 2, 1)
-    core = positions.as_core(dags, weights[:, measured:], noise[:, measured:])
-    return positions.packed(core, weights[:, :measured], noise[:, :measured])
+    core = encodings.as_core(dags, weights[:, measured:], noise[:, measured:])
+    return encodings.packed(core, weights[:, :measured], noise[:, :measured])
 
 
 def _origins(
-    old: Bool[np.ndarray, "nodes latents"], new: Bool[np.ndarray, "batch nodes latents"]
+    old: Bool[np.ndarray, "old_nodes old_latents"], new: Bool[np.ndarray, "batch nodes latents"]
 ) -> tuple[Int[np.ndarray, "batch latents"], Bool[np.ndarray, "batch latents"]]:
     """The old latent that each new one resembles, and whether another has a better claim to it."""
     likeness = _profiles(new) @ _profiles(old[None]).transpose(0, 2, 1)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxcd.graphs.equivalence import class_keys
-from jaxcd.likelihood import positions
+from jaxcd.likelihood import encodings
 from jaxcd.likelihood.encodings import latent_order, reordered, resized
 from jaxcd.runtime import dispatch
 from jaxcd_kernels.dag.regression import regress
@@ -80,8 +80,8 @@ def saturated(labels: Int[np.ndarray, "batch measured"]) -> Structures:
 
 def to_moments(layout: Layout, structures: Structures, position: np.ndarray) -> Moments:
     """Read the optimiser's parameters."""
-    core, loadings, noise = positions.unpacked(layout, position)
-    covariance = positions.latent_covariance(structures.dags, core)
+    core, loadings, noise = encodings.unpacked(layout, position)
+    covariance = encodings.latent_covariance(structures.dags, core)
     spread = np.sqrt(np.einsum("bii->bi", covariance)) + 1e-150
     return Moments(
         loadings[:, :, 0] * np.take_along_axis(spread, structures.labels, 1),
@@ -94,5 +94,5 @@ def to_position(dags: np.ndarray, moments: Moments) -> Float[np.ndarray, "batch 
     """A start for each DAG: every latent regressed on its parents in the given correlations."""
     correlation = (1 - _RIDGE) * moments.correlation + _RIDGE * np.eye(dags.shape[1])
     weights, variance = regress(correlation, correlation, dags.transpose(0, 2, 1))
-    core = positions.as_core(dags, weights, np.sqrt(variance))
-    return positions.packed(core, moments.loadings, np.maximum(moments.noise, _LEAST_NOISE))
+    core = encodings.as_core(dags, weights, np.sqrt(variance))
+    return encodings.packed(core, moments.loadings, np.maximum(moments.noise, _LEAST_NOISE))
