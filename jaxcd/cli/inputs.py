@@ -74,7 +74,8 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
     frame.attrs = {"columns": names, "note": note.strip()}
     if "none" not in codes:
         by_rank = vars(options).get("ranks") or vars(options).get("likelihood") == "rank"
-        screening.screen(frame, kinds(options, frame), labels=False, wild=not by_rank)
+        named = Namespace(kinds=[word for word in options.kinds or () if "=" in word])
+        screening.screen(frame, kinds(named, frame), labels=False, wild=not by_rank)
     return frame
 
 

@@ -51,8 +51,8 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
     for index, (name, column) in enumerate(frame.items()):
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
             column = column.cat.codes.where(column.notna())
-        elif pair := _two_words(column):
-            column = _folded(column).map({pair[0]: 0.0, pair[1]: 1.0})
+        elif pair := two_words(column):
+            column = folded(column).map({pair[0]: 0.0, pair[1]: 1.0})
         elif column.dtype.kind not in "biuf":
             plain = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
             parsed = pd.to_numeric(column, errors="coerce") if plain else column.map({})
@@ -73,7 +73,7 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
 
 def _text_error(frame: pd.DataFrame, examples: dict[str, object]) -> DataError:
     """Say what to do with columns of text, which may be answers saved as their labels."""
-    words = {name: frozenset(_folded(frame[name].iloc[:1000]).dropna()) for name in examples}
+    words = {name: frozenset(folded(frame[name].iloc[:1000]).dropna()) for name in examples}
     name, example = next(iter(examples.items()))
     for labels in words.values():
         scale = [other for other, own in words.items() if own <= labels]
@@ -85,9 +85,11 @@ def _text_error(frame: pd.DataFrame, examples: dict[str, object]) -> DataError:
                 "values in place of labels, or replace each label by its number on the scale. In "
                 "Python, pandas.Categorical(column, labels, ordered=True) gives the order."
             )
+    row = (frame[name] == example).idxmax()
     return DataError(
         f"Text in column {listing(examples)}: {name!r} holds {str(example)[:40]!r}, which is not "
-        "a number. Choose the numeric columns (--columns or --exclude on the command line), leave "
+        f"a number, in row {row}. Delete that row if it is a second header. Choose the numeric columns "
+        "(--columns or --exclude on the command line), leave "
         "missing cells empty, or replace the labels of ordered answers by numbers. A batch or a "
         f"site can be declared nominal: kinds={{{name!r}: 'nominal'}}, or --kinds NAME=nominal."
     )
@@ -95,20 +97,21 @@ def _text_error(frame: pd.DataFrame, examples: dict[str, object]) -> DataError:
 
 def coding_note(frame: pd.DataFrame) -> str:
     """Which word counts as 1 in each column of two-valued text."""
-    ones = [f"{name} is {pair[1]!r}" for name, one in frame.items() if (pair := _two_words(one))]
+    ones = [f"{name} is {pair[1]!r}" for name, one in frame.items() if (pair := two_words(one))]
     return f"Coded as 1: {', '.join(ones)}." * bool(ones)
 
 
-def _folded(column: pd.Series) -> pd.Series:
+def folded(column: pd.Series) -> pd.Series:
+    """Text without its case and outer spaces."""
     return column.astype("string").str.strip().str.casefold().replace("", pd.NA)
 
 
-def _two_words(column: pd.Series) -> list[str]:
+def two_words(column: pd.Series) -> list[str]:
     """The values of an unordered column that has just two, whatever their case, in rising order."""
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if column.dtype.kind != "O" or (categorical and column.cat.ordered):
         return []
-    words = sorted(_folded(column.drop_duplicates()).dropna().unique())
+    words = sorted(folded(column.drop_duplicates()).dropna().unique())
     if len(words) != 2:
         return []
     # A word beside a number is more likely a code for a missing answer.

@@ -22,6 +22,7 @@ from jaxcd.errors import DataError, check_choice, check_distinct, check_known, l
 _MOST_CELLS_RESAMPLED = 5 * 10**6
 _RESAMPLING_TRIALS = 20
 _AMPLE_ROWS = 100_000
+_MARGIN_POINTS = 2000
 
 
 class Covariance:
@@ -46,6 +47,9 @@ class Covariance:
     own_spread: Float[np.ndarray, " measured"] | None = None
     #: Whether the rows are normal scores.
     ranked: bool = False
+    #: To code further rows: the two words of a column of text, and values with their normal scores.
+    words: dict[str, tuple[str, ...]]
+    margins: dict[str, Float[np.ndarray, "2 points"]]
     #: The user's columns. They are ``names``, unless ``indicators`` stand there for nominal ones.
     columns: tuple[str, ...]
     indicators: Indicators
@@ -78,6 +82,7 @@ class Covariance:
         self.matrix = checked(column_checks.numbers(frame), self.names)
         self.matrix.flags.writeable = False
         self.columns, self.indicators, self.declared = self.names, {}, {}
+        self.words, self.margins = {}, {}
         self.means = np.full(len(self.names), np.nan)
 
     @classmethod
@@ -175,19 +180,27 @@ class Covariance:
         """Any rows of these columns, as numbers in the order of ``names``."""
         check_known(self.columns, list(frame.columns))
         plain = [name for name in self.columns if name not in self.indicators]
-        parts = [column_checks.numbers(frame[plain])]
+        texts = {name: pair for name, pair in self.words.items() if name in plain}
+        coded = {
+            name: column_checks.folded(frame[name]).replace({no: "0", yes: "1"}).astype(object)
+            for name, (no, yes) in texts.items()
+        }
+        parts = [column_checks.numbers(frame[plain].assign(**coded))]
         for name, indicators in self.indicators.items():
             labels = name + "[" + frame[name].astype("string").str.strip().replace("", pd.NA) + "]"
             parts += [(labels == one).to_numpy(float, na_value=np.nan) for one in indicators]
         values = np.column_stack(parts)
-        return column_checks.normal_scores(values) if self.ranked else values
+        for column, name in zip(values.T, self.names, strict=True):
+            if name in self.margins:
+                column[:] = np.interp(column, *self.margins[name])
+        return values
 
     def expanded(
         self,
         adjacency: Bool[np.ndarray, "*batch nodes nodes"],
         covariances: Bool[np.ndarray, "*batch nodes nodes"],
     ) -> tuple[Bool[np.ndarray, "*batch wider wider"], Bool[np.ndarray, "*batch wider wider"]]:
-        """A link of a nominal column becomes one of each indicator, and all indicators covary."""
+        """Graphs over ``names``: a nominal column's links go to its indicators, which covary."""
         if not self.indicators:
             return adjacency, covariances
         for name in self.indicators:
@@ -289,7 +302,14 @@ def summarise(
             values = column_checks.numbers(table)
     names, gaps = tuple(table.columns), absent.sum()
     _check_enough_rows(len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped))
-    result = of_rows(column_checks.normal_scores(values) if ranks else values, names)
+    margins = {}
+    if ranks:
+        values, raw = column_checks.normal_scores(values).copy(), values
+        for name, own, scores in zip(names, raw.T, values.T, strict=True):
+            levels, first = np.unique(own, return_index=True)
+            some = np.linspace(0, np.isfinite(levels).sum() - 1, _MARGIN_POINTS).astype(int)
+            margins[name] = np.stack([levels, scores[first]])[:, np.unique(some)]
+    result = of_rows(values, names)
     notes = (
         frame.attrs.get("note", ""),
         column_checks.coding_note(table),
@@ -301,6 +321,10 @@ def summarise(
     return result.replaced(
         note=" ".join(filter(None, notes)),
         ranked=ranks,
+        words={
+            name: tuple(pair) for name in table if (pair := column_checks.two_words(table[name]))
+        },
+        margins=margins,
         columns=tuple(frame.columns),
         indicators=indicators,
         declared=declared,

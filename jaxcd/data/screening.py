@@ -17,13 +17,17 @@ from jaxcd.data.kinds import MAX_LEVELS, Kinds, declared
 from jaxcd.errors import DataError, listing
 
 _KEEP = (
-    "If it is real, pass screen=False to Covariance.from_data or sample, or --missing-codes none."
+    "To keep all such values, pass --missing-codes none, or screen=False to Covariance.from_data "
+    "or sample."
 )
 _LABEL = re.compile(
     r"(?i:((row|case|subject|participant|respondent|record|person)[ _.]?)?(no|nr|number)"
     r"|row|case|index|obs|subject|participant|respondent)"
 )
-_ID = re.compile(r"(?i:.*id|id[\W_\d].*|.*[\W_]id[\W_].*)|(ID|[Ii]d)[A-Z].*")
+_ID = re.compile(
+    r"(?i:(.*[\W_])?(|[cprsu]|user|subj(ect)?|participant|respon(se|dent)|person|worker|case)id"
+    r"([\W_\d].*)?)|.*[a-z]I[Dd]|I[Dd][A-Z][a-z].*"
+)
 # The digits that code books use: 77 or 999, and the few below a power of ten.
 _CODE = re.compile(r"([1-9])\1+|9+[5-8]|[7-9]|9+\.9+")
 _FEWEST_ROWS = 11
@@ -52,9 +56,11 @@ def screen(frame: pd.DataFrame, kinds: Kinds, *, labels: bool, wild: bool) -> No
         for name, column in frame.items()
         if kind.get(name) != "nominal" and (values := _numeric(column)) is not None
     }
-    _refuse_codes(columns, frame.index)
+    # A column that is declared by name to hold quantities may hold any that is not like a code.
+    vouched = {name for name in named if kind[name] in ("continuous", "discrete")}
+    _refuse_codes(columns, frame.index, vouched)
     if wild and len(frame) >= _FEWEST_ROWS:
-        _refuse_wild({n: v for n, v in columns.items() if kind.get(n) != "discrete"}, frame.index)
+        _refuse_wild({n: v for n, v in columns.items() if n not in vouched}, frame.index)
 
 
 def label_columns(frame: pd.DataFrame) -> list[str]:
@@ -67,8 +73,8 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
         unnamed = index == 0 and name in ("", "Unnamed: 0", "...1")
         # A score may be called "NO" or "lipid" too, but its values repeat.
         distinct = head.is_unique and column.dropna().is_unique and len(head) > 1
-        keyed = re.fullmatch(r"(?i:(.*[\W_])?id)|.*(ID|[a-z]Id)", name) and not name.isupper()
-        repeated = (keyed or name.lower() == "id") and head.nunique() > _FEWEST_ROWS
+        keyed = name.lower() == "id" or (_ID.fullmatch(name) and len(name) > 3)
+        repeated = keyed and head.nunique() > _FEWEST_ROWS
         named = _LABEL.fullmatch(name) or _ID.fullmatch(name)
         long = numeric and distinct and column.count() >= _FEWEST_ROWS
         counts = long and (column.diff().iloc[1:] == 1).all()
@@ -103,7 +109,7 @@ class _Jump(NamedTuple):
     certain: bool
 
 
-def _jumps(values: Float[np.ndarray, " rows"]) -> Iterator[_Jump]:
+def _jumps(values: Float[np.ndarray, " rows"], any_value: bool) -> Iterator[_Jump]:
     """The ends of a column that may be codes, the widest reading first."""
     ends = np.fmax.reduce(values), np.fmin.reduce(values)
     if not any(round(end, 2) == end for end in ends):
@@ -123,22 +129,26 @@ def _jumps(values: Float[np.ndarray, " rows"]) -> Iterator[_Jump]:
         skipped = (gap / gaps[-5:].max() - 1) * min(cells, at_edge)
         repeated, far = cells >= _REPEATED, gap > 2 * gaps.sum()
         beyond = gap > _BEYOND_A_SERIES * gaps.max()
-        if coded:
-            smooth = rating or len(rest) > MAX_LEVELS
+        smooth = rating or len(rest) > MAX_LEVELS
+        # Among a few days or doses, a 7 or a 9 is as frequent as the others.
+        if 0 < codes[0] < 10 and len(rest) < 5 and cells > counts.mean() / 2:
+            certain = False
+        elif coded:
             certain = far and (beyond or repeated or negative.all())
             certain |= smooth and repeated and skipped >= _SKIPPED
         else:
-            certain = far and beyond and len(rest) > 2
+            even = smooth or (gaps == gaps[0]).all()
+            certain = any_value and far and beyond and even and len(rest) > 2
             certain &= repeated or (rating and gap > 4 * gaps.sum())
         if certain or (coded and rating):
             yield _Jump(tuple(np.sort(codes)), rest[-1], bool(certain))
 
 
-def _refuse_codes(columns: Mapping[str, np.ndarray], rows: pd.Index) -> None:
+def _refuse_codes(columns: Mapping[str, np.ndarray], rows: pd.Index, vouched: set[str]) -> None:
     """Raise at a clear jump in one column, or at the same short one in several."""
     suspects: dict[_Jump, list[str]] = defaultdict(list)
     for name, values in columns.items():
-        for jump in _jumps(values):
+        for jump in _jumps(values, name not in vouched):
             suspects[jump].append(name)
     for (codes, edge, certain), names in suspects.items():
         low, high = sorted((edge, min(codes, key=lambda code: abs(code - edge))))

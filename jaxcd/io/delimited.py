@@ -44,6 +44,8 @@ def read_cells(stream: IO[str], path: Path, dialect: Dialect) -> pd.DataFrame:
     """
     lines = _lines(stream, path)
     head = list(islice(lines, _SAMPLE_ROWS + (dialect.header or 0)))
+    # NumPy writes its header as a comment.
+    head = [line.removeprefix("# ") for line in head]
     mark = dialect.separator or header.separator(head)
     sample = list(_rows(head, lines, mark, 0))
     numbers = [number for number, _ in sample if number >= (dialect.header or 0)]
@@ -51,11 +53,13 @@ def read_cells(stream: IO[str], path: Path, dialect: Dialect) -> pd.DataFrame:
         raise DataError(f"{path} is empty{' from its header on' * bool(sample)}.")
     top = header.find(rows) if dialect.header is None else 0 if dialect.header else None
     first = 0 if dialect.header == 0 else header.first_of_data(rows, top)
-    names = [] if top is None else [" ".join(name.split()) for name in rows[top]]
+    names = [] if top is None else header.names(rows[:first], top)
     if not (body := rows[first:]):
         raise DataError(f"{path} has a header and no rows.")
+    if dialect.triangle and len(body[0]) > len(body[-1]):
+        raise DataError(f"The rows of {path} grow shorter. Give its lower triangle, or all of it.")
     width = len(body[-1]) if dialect.triangle else Counter(map(len, body)).most_common(1)[0][0]
-    if len(names) == width - 1 and all(row[-1] for row in body[:2]):
+    if len(names) == width - 1 and any(row[-1] for row in body if len(row) == width):
         names = ["", *names]  # R writes no heading over its row names.
     width = max(width, len(names)) if dialect.triangle or any(names[width:]) else width
     if width > _MOST_COLUMNS:
@@ -82,8 +86,9 @@ def read_cells(stream: IO[str], path: Path, dialect: Dialect) -> pd.DataFrame:
         frame = frame.loc[:, used]
     frame.columns = frame.columns if names else default_names(frame.shape[1])
     frame.attrs["points"] = list(frame.columns[np.isin(np.flatnonzero(used), list(points))])
-    if top is not None and first > top + 1:
-        frame.attrs["note"] = f"The rows above row {numbers[first]} were taken as the header."
+    if first > (0 if top is None else top + 1):
+        above = "titles, so the columns have no names" if top is None else "the header"
+        frame.attrs["note"] = f"The rows above row {numbers[first]} were taken as {above}."
     return frame
 
 

@@ -65,7 +65,7 @@ def _to_3(name: str, parts: Parts) -> Parts:
             return {"edges": edges, "covariances": pairs, **free}
         case "covariance":
             unknown = np.full(len(parts["names"]), np.nan)
-            return {"means": unknown, "own_spread": None, "ranked": False}
+            return {"means": unknown, "own_spread": None, "words": {}, "margins": {}}
         case "sparse":
             return dict(zip(("data", "indices", "indptr"), parts["parts"], strict=True))
         case "fit":

@@ -79,7 +79,7 @@ RECORDS = {
     "assumptions": _record(Assumptions, "by_covers roots knowledge written doubtful"),
     "covariance": _record(
         Covariance,
-        "matrix num_samples names note columns indicators means own_spread ranked",
+        "matrix num_samples names note columns indicators means own_spread words margins",
         _covariance,
     ),
     "path_model": _record(PathModel, "paths covarying weights noise"),

@@ -12,9 +12,11 @@ from jaxcd.data.columns import default_names
 from jaxcd.errors import DataError, listing
 from jaxcd.io import formats
 from jaxcd.io.delimited import Dialect
-from jaxcd.io.header import MISSING, NUMBER
+from jaxcd.io.header import MISSING
 
 _FOOT_ROWS = 4
+# A number with one decimal mark at most, which a list of choices such as 1,2,3 is not.
+_FIGURE = r"[-+]?((\d+|\d{1,3}([.,]\d{3})+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sums?:?|means?:?|average:?", re.IGNORECASE)
 
 
@@ -26,8 +28,14 @@ def read_table(path: Path, dialect: Dialect) -> pd.DataFrame:
         for index, (_, column) in enumerate(frame.items())
         if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
     }
-    text = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
-    numeric = [i for i, cells in text.items() if cells.str.fullmatch(NUMBER.pattern).all()]
+    blanked = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
+    numeric = [i for i, cells in blanked.items() if cells.str.fullmatch(_FIGURE).all()]
+    # Among words, "none" and "-" are answers, and a typed file has its own mark for a gap.
+    gaps = MISSING - {"none", "-"} if "points" in frame.attrs else {""}
+    text = {
+        index: blanked[index] if index in numeric else cells.mask(cells.str.lower().isin(gaps))
+        for index, cells in text.items()
+    }
     decimal = dialect.decimal or _decimal_mark((text[index] for index in numeric), path)
     points = frame.attrs.pop("points", [])
     for index, cells in text.items():
@@ -46,7 +54,8 @@ def read_table(path: Path, dialect: Dialect) -> pd.DataFrame:
     if decimal == "," and points:
         raise DataError(
             f"{path} has decimal commas, but points in column {listing(dict.fromkeys(points))}. "
-            "Save it with one decimal mark and no thousands separator."
+            "Save it with one decimal mark and no thousands separator. If the commas part a list "
+            "of choices, give --decimal ."
         )
     if not dialect.triangle:
         _refuse_summary(frame, path)
@@ -85,7 +94,7 @@ def as_matrix(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _refuse_summary(frame: pd.DataFrame, path: Path) -> None:
     """Raise if a row at the foot holds totals or means, which would count as an observation."""
-    cells = frame.iloc[-_FOOT_ROWS:].to_numpy().ravel()
+    cells = (next(iter(row.dropna()), None) for _, row in frame.iloc[-_FOOT_ROWS:].iterrows())
     labels = (cell for cell in cells if isinstance(cell, str) and _SUMMARY.fullmatch(cell))
     label = next((cell for cell in labels if (frame == cell).to_numpy().sum() == 1), None)
     numeric = [c for _, c in frame.items() if c.dtype.kind in "iuf" and pd.notna(c.iloc[-1])]

@@ -31,7 +31,8 @@ def contents(
     yield "report.txt", f"{result}\n"
     yield "result.json", to_json(result.to_dict())
     graph = result.median_graph() if isinstance(result, Posterior) else result.graph
-    yield "model.lav", graph.to_lavaan()
+    if all(map(graph.children, graph.latents)):
+        yield "model.lav", graph.to_lavaan()
     yield "graph.dot", graph.to_dot(result.shown().marks)
     if graph.latents and data is not None and not isinstance(result, Posterior):
         fit = result.fit if isinstance(result, SearchResult) else result

@@ -21,6 +21,7 @@ _SAME = 0.05
 _ALWAYS_SHOWN = 3
 _STABLE = 0.9
 _ABSENT = "  not in the answer"
+_BY_BIC = ("bic", "dimension")
 _HEADINGS = {"p_value": "p", "ci_lower": "95% from", "ci_upper": "to"}
 _GRADES = {
     "untestable": "The model has no degrees of freedom left, so its fit cannot be tested.",
@@ -107,7 +108,7 @@ def _given(knowledge: Knowledge) -> str:
 
 def _figures(result: SearchResult) -> str:
     bic = f"BIC {result.bic:.3f}"
-    return f"Score {result.score:.3f} with {bic}" if result.criterion == "auto" else bic
+    return f"Score {result.score:.3f} with {bic}" if result.criterion not in _BY_BIC else bic
 
 
 def _pairs(result: SearchResult) -> str:
@@ -290,7 +291,7 @@ def _alternatives(result: SearchResult) -> Iterator[str]:
     if shown:
         seen = "" if result.method == "exhaustive" else " seen"
         tie = f"under {NEAR_TIE} is a near tie"
-        lag = "score" if result.criterion == "auto" else "BIC"
+        lag = "score" if result.criterion not in _BY_BIC else "BIC"
         yield f"Closest alternatives{seen} (extra {lag}, and the change; {tie})"
     for other in shown:
         differences = changes(result.graph, other.graph, result.assumed)

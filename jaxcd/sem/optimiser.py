@@ -6,6 +6,7 @@ positive definite.
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ Slopes = Callable[[Normal], tuple[float, np.ndarray, np.ndarray]]
 # In units of -2 log L.
 _BARRIERS = (1e-2, 1e-4, 1e-6, 1e-8)
 _NEARLY = 1e-4
-_LEAST_START = 0.0025
+_LEAST_START, _RIDGE, _SINGULAR = 0.0025, 1e-6, 1e-13
 _DAMPING, _FLAT = 1e-4, 1e-9
 _ROUNDS, _STEPS, _HALVINGS = 40, 40, 40
 
@@ -66,10 +67,14 @@ def maximise(
     def at(point: np.ndarray) -> tuple[PathModel, np.ndarray, np.ndarray, np.ndarray]:
         """The model, its implied covariance, and the inverse and the pivots of its noise's."""
         current = model.with_values(offset + basis @ point[:count])
-        pivots = np.diag(np.linalg.cholesky(current.noise[cells]))
-        np.linalg.cholesky(implied := current.joint()[0][:size, :size])
+        noise, implied = (
+            current.noise[cells] + ridge * np.eye(noisy.sum()),
+            current.joint()[0][:size, :size],
+        )
+        pivots = np.diag(np.linalg.cholesky(noise))
+        np.linalg.cholesky(implied - _SINGULAR * np.eye(size))
         inverse = np.zeros(current.noise.shape)
-        inverse[cells] = np.linalg.inv(current.noise[cells])
+        inverse[cells] = np.linalg.inv(noise)
         return current, implied, inverse, pivots
 
     def objective(point: np.ndarray, barrier: float) -> tuple[float, np.ndarray]:
@@ -103,7 +108,8 @@ def maximise(
         return result
 
     values = np.where(first == second, np.maximum(model.values(), _LEAST_START), model.values())
-    for shrink in (0.99, 0.8, 0.4, 0.1, 0):
+    # Fixed values may leave no room inside the boundary, as a correlation of 1 does.
+    for ridge, shrink in product((0, _RIDGE), (0.99, 0.8, 0.4, 0.1, 0)):  # noqa: B007
         trial = np.where(first == second, values / max(shrink, 0.01), values * shrink**of_noise)
         point = np.append(basis.T @ (trial - offset), np.zeros(size))
         if objective(point, 0)[0] < np.inf:

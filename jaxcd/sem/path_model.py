@@ -127,7 +127,7 @@ class PathModel(NamedTuple):
         """The nodes whose noise, given those before it, has gone to zero unasked."""
         own, scale = np.diag(self.noise), np.diag(self.joint()[0]).copy()
         scale[: len(sample)] = 1 / np.diag(np.linalg.inv(sample))
-        left = np.diag(np.linalg.cholesky(self.noise + 1e-9 * np.diag(scale + own + 1e-9))) ** 2
+        left = np.diag(np.linalg.cholesky(self.noise + 1e-5 * np.diag(scale + own + 1e-9))) ** 2
         return (left < BOUNDARY * scale) & (own != 0)
 
 

@@ -58,6 +58,17 @@ class Restrictions(NamedTuple):
             index, idle = place[one.key], one.automatic and one.is_path and one.first not in kept
             fixed[index] = np.nan if one.value is None or idle else one.value
             starts[index], labels[index] = np.nan if one.start is None else one.start, one.label
+        silent = fixed[-len(names) :] == 0
+        for index in np.flatnonzero(
+            ~is_path & (first != second) & (silent[first] | silent[second])
+        ):
+            ends = sorted((first[index], second[index]), key=lambda node: not silent[node])
+            quiet, other = (names[node] for node in ends)
+            raise DataError(
+                f"{quiet!r} has no noise, so that cannot covary with {other!r}. Write '{quiet} ~~ "
+                f"0*{other}', or free the noise with '{quiet} ~~ {quiet}'. For a single indicator, "
+                "write the covariance for its latent."
+            )
         return cls(
             fixed,
             tuple(labels),

@@ -65,6 +65,8 @@ def test_long_tails_counts_and_doses_pass(rows, generator):
             generator.poisson(2, shape),
             generator.choice([0, 1, 10, 100, 1000], shape),
             generator.choice([0, 1, 2, 4, 8], shape),
+            generator.choice([0, 1, 2, 7], (rows, 1)),
+            generator.choice([0, 0.5, 1, 2, 24], shape),
             generator.choice([-2, -1, 1, 2], shape),
             generator.integers(0, 2, shape) * generator.normal(5000, 500, shape).round(),
         ]
@@ -86,5 +88,13 @@ def test_shuffled_ids_are_labels(holzinger, generator, name):
 def test_ranks_and_measurements_are_no_labels(holzinger, generator):
     ranks = holzinger.rank(method="first")
     assert not label_columns(ranks) and not label_columns(holzinger.assign(x4=ranks["x4"]))
+    assert not label_columns(holzinger.assign(amount_paid=generator.choice(10**7, 301)))
     whole = generator.normal(200, 40, 301).round()
     assert not label_columns(holzinger.assign(lipid=whole, THYROID=whole, PID=holzinger["x1"]))
+
+
+def test_a_column_declared_by_name_may_hold_a_far_value(holzinger, generator):
+    table = holzinger.assign(age=np.append(generator.integers(18, 23, 300), 45))
+    with pytest.raises(DataError, match="'age' holds 45"):
+        Covariance.from_data(table, kinds="continuous")
+    assert Covariance.from_data(table, kinds={"age": "continuous"}).num_samples == 301

@@ -199,3 +199,53 @@ def test_any_text_gives_a_table_or_an_error(tmp_path_factory, pieces, triangle):
     with suppress(DataError):
         frame = read(tmp_path_factory.getbasetemp(), "".join(pieces), triangle=triangle)
         assert numbers(frame).shape == frame.shape
+
+
+def test_row_names_shift_no_column_when_the_first_row_has_a_gap(tmp_path):
+    frame = read(tmp_path, '"a"\t"b"\n"1"\t5\t\n"2"\t7\t8\n"3"\t2\t1\n')
+    assert frame["a"].tolist() == [5, 7, 2]
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        ("# alpha,beta,gamma", ["alpha", "beta", "gamma"]),
+        ("alpha,beta,gamma\nmg,kg,cm", ["alpha", "beta", "gamma"]),
+        ("Age,Sex,Do you agree?\nResponse,Response,Taxes", ["Age", "Sex", "Do you agree?"]),
+        ("Age,Do you agree?,\nResponse,Taxes,Fees", ["Response", "Taxes", "Fees"]),
+        ("when,6,12", ["when", "6", "12"]),
+    ],
+)
+def test_headers_of_other_programs(tmp_path, top, names):
+    frame = read(tmp_path, top + CLEAN[CLEAN.index("\n") :])
+    assert list(frame) == names
+    np.testing.assert_array_equal(numbers(frame), VALUES)
+
+
+def test_a_word_in_a_first_row_of_values_makes_no_header(tmp_path):
+    assert len(read(tmp_path, "3,refused,2,4,2\n" + "1,2,3,4,5\n2,2,1,5,4\n" * 6)) == 13
+
+
+def test_four_years_over_values_like_them_need_a_choice(tmp_path, generator):
+    rows = generator.lognormal(7.5, 1, (100, 4)).round().astype(str)
+    with pytest.raises(DataError, match="--header 1"):
+        read(tmp_path, "\n".join(["2001,2002,2003,2004", *map(",".join, rows)]))
+
+
+def test_words_and_lists_are_neither_gaps_nor_numbers(tmp_path):
+    frame = read(tmp_path, 'a,pain,uses\n1.5,None,"1,2,3"\n2,Mild,"1,2"\n3,NA,2\n4,Average,1\n')
+    assert frame["pain"].fillna("").tolist() == ["None", "Mild", "", "Average"]
+    assert frame["uses"].iloc[1] == "1,2" and frame["a"].iloc[0] == 1.5
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"",a,b,c\na,1,NA,NA\nb,.3,1,NA\nc,.2,.4,1',
+        "a 1\nb .3 1\nc .2 .4 1",
+        "a b c\n1\n.3 1\n.2 .4 1",
+    ],
+)
+def test_triangles(tmp_path, content):
+    matrix = Covariance(tables.as_matrix(read(tmp_path, content, triangle=True)), 50)
+    assert matrix.names == ("a", "b", "c") and matrix.matrix[1].tolist() == [0.3, 1, 0.4]

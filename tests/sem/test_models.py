@@ -231,3 +231,23 @@ def test_an_outcome_of_a_factor_is_no_item(holzinger):
         fit.reliability["b"] == pytest.approx(0.885, abs=0.002)
         and "x1 ~ b" in fit.graph.to_lavaan()
     )
+
+
+@pytest.mark.parametrize("ranks", [False, True])
+def test_a_rows_score_does_not_depend_on_the_other_rows(holzinger, ranks, tmp_path):
+    data = np.exp(holzinger / 2).assign(x1=np.where(holzinger["x1"] > 5, "Yes", "no"))
+    fitted(Covariance.from_data(data, ranks=ranks), "f =~ x1 + x2 + x3").save(tmp_path / "fit")
+    fit = jaxcd.load(tmp_path / "fit")
+    whole = fit.factor_scores(data)
+    assert abs(whole["f"].mean()) < 1e-9
+    np.testing.assert_allclose(fit.factor_scores(data[:1]), whole[:1])
+
+
+def test_fixed_values_on_a_boundary(holzinger):
+    same = "f =~ NA*x1 + x2 + x3; g =~ NA*x4 + x5 + x6; f ~~ 1*f + 1*g; g ~~ 1*g"
+    assert fitted(holzinger, same).indices[:2].tolist() == pytest.approx([103.23, 9], abs=0.01)
+    with pytest.raises(DataError, match=r"'x1' has no noise.*for its latent"):
+        fitted(holzinger, "f =~ x1; g =~ x4 + x5 + x6; x1 ~~ x4")
+    for syntax in ("x2 ~ x1; x2 ~~ 0*x2", "f =~ x1 + x2 + x3; x1 ~~ 0*x1; x2 ~~ 0*x2"):
+        with pytest.raises(DataError, match="no proper covariance"):
+            fitted(holzinger, syntax)

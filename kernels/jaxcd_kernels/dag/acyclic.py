@@ -41,3 +41,19 @@ def is_acyclic(parents: UInt32[Array, "words nodes *batch"]) -> Bool[Array, "*ba
         lambda state: (state[0] != state[1]).any(), peel, (everything, 0 * everything)
     )
     return (left == 0).all(0)
+
+
+def unpacked(sets: UInt32[Array, "words *rest"], size: int) -> Bool[Array, "nodes *rest"]:
+    """The inverse of ``bit_sets``."""
+    node = jnp.arange(size, dtype=jnp.uint32)
+    return sets[node // _WORD] >> (node % _WORD).reshape(-1, *[1] * (sets.ndim - 1)) & 1 == 1
+
+
+def ancestors(parents: UInt32[Array, "words nodes batch"]) -> UInt32[Array, "words nodes batch"]:
+    """Each node's ancestors, by Warshall's algorithm."""
+
+    def through(node: Array, known: Array) -> Array:
+        has = known[node // _WORD] >> (node % _WORD) & 1
+        return known | has[None] * known[:, node][:, None]
+
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(parents.shape[1]), through, parents)

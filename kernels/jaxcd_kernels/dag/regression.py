@@ -55,10 +55,10 @@ def log_variances(
     left = jnp.where(present[:, None] & present[None], left, identity(left))
     if width > _UNROLLED:
         keep = ((0, 1), (0, 1), (0, 0))
-        left = lax.fori_loop(0, width, lambda _, rest: jnp.pad(_given_first(rest), keep), left)
+        left = lax.fori_loop(0, width, lambda _, rest: jnp.pad(given_first(rest), keep), left)
     else:
         for _ in range(width):
-            left = _given_first(left)
+            left = given_first(left)
     return jnp.log(left[0, 0])
 
 
@@ -76,7 +76,7 @@ def subset_log_determinants(
     table = xp.zeros(1, correlation.dtype)
     for _ in range(len(correlation)):
         table = xp.concatenate([table, table + xp.log(left[0, 0])])
-        left = xp.concatenate([left[1:, 1:], _given_first(left)], axis=2)
+        left = xp.concatenate([left[1:, 1:], given_first(left)], axis=2)
     return table
 
 
@@ -102,7 +102,7 @@ def from_table(
     return jnp.where(is_acyclic(sets), deviance, jnp.inf), edges
 
 
-def _given_first(covariance: Any) -> Any:
+def given_first(covariance: Any) -> Any:
     """In each lane, the covariance of the other variables given the first."""
     column = covariance[1:, 0]
     return covariance[1:, 1:] - column[:, None] * (column / covariance[:1, 0])[None]

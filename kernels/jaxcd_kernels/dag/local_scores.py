@@ -1,0 +1,301 @@
+"""Scores of graphs without latents, which are sums of one regression for each node.
+
+In float32, elimination in the correlation matrix loses as many digits as its condition number has.
+So there each residual is formed anew from a square root of the matrix, where an error in the slopes
+counts only to second order.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from jaxcd_kernels.dag.acyclic import ancestors, bit_sets, first_members, is_acyclic, unpacked
+from jaxcd_kernels.dag.regression import given_first
+from jaxcd_kernels.linalg.batches import by_group, for_cpu, in_blocks
+from jaxcd_kernels.linalg.lanes import HIGHEST, identity, invert
+
+# Families are regressed in groups of up to so many parents, or else all.
+_WIDTHS = (2, 4, 8, 20)
+# Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
+_UNROLLED = 8
+# The families in a block, and the numbers in a group's lanes: for one core, and for a GPU.
+_BLOCK, _CELLS = (2**15, 2**24), (2**14, 2**24)
+
+
+class Correlations(NamedTuple):
+    """A correlation matrix, with what makes its regressions precise or fast."""
+
+    matrix: Float[Array, "nodes nodes"]
+    #: Rows whose inner products are the matrix. Without them, elimination alone is trusted.
+    root: Float[Array, "nodes nodes"] | None = None
+    #: The log-determinant of every subset, indexed by its bit set.
+    table: Float[Array, " subsets"] | None = None
+
+
+class Terms(NamedTuple):
+    """A family of l parents scores ``weight[l] log v + volume log|parents' matrix| + cost[l]``.
+
+    Here v is the residual variance. To that come the node's ``base`` and each edge's price.
+    """
+
+    weight: Float[Array, " nodes"]
+    cost: Float[Array, " nodes"]
+    base: Float[Array, " nodes"]
+    volume: Float[Array, ""] | None = None
+    prices: Float[Array, "nodes nodes"] | None = None
+
+
+class Regressions(NamedTuple):
+    """Each node on its parents."""
+
+    log_variance: Float[Array, "batch nodes"]
+    #: The log-determinant of the parents' correlations.
+    log_volume: Float[Array, "batch nodes"]
+    num_parents: Int[Array, "batch nodes"]
+    acyclic: Bool[Array, " batch"]
+
+
+def regressions(data: Correlations, adjacency: Bool[Array, "batch nodes nodes"]) -> Regressions:
+    """All the regressions of a block of graphs."""
+    sets, size = _parent_sets(adjacency), adjacency.shape[1]
+    counts = jnp.bitwise_count(sets).sum(0, dtype=jnp.int32)
+    if data.table is not None:
+        own = jnp.uint32(1) << jnp.arange(size, dtype=jnp.uint32)[:, None]
+        whole, volume = (
+            data.table.at[one].get(mode="promise_in_bounds") for one in (sets[0] | own, sets[0])
+        )
+        variance = whole - volume
+    else:
+        work = _eliminated if data.root is None else _projected
+        found = _by_width(
+            partial(work, data),
+            sets,
+            counts,
+            jnp.zeros(2, data.matrix.dtype),
+            1 if data.root is None else 2,
+        )
+        variance, volume = found[..., 0], found[..., 1]
+    return Regressions(variance.T, volume.T, counts.T, is_acyclic(sets))
+
+
+def deviances(
+    data: Correlations, adjacency: Bool[Array, "batch nodes nodes"]
+) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
+    """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
+
+    def block(adjacency: Array) -> tuple[Array, Array]:
+        log_variance, _, counts, acyclic = regressions(data, adjacency)
+        return jnp.where(acyclic, log_variance.sum(1) + len(data.matrix), jnp.inf), counts.sum(1)
+
+    return in_blocks(block, adjacency, block_length(adjacency.shape[1]))
+
+
+def local(
+    data: Correlations, terms: Terms, adjacency: Bool[Array, "batch nodes nodes"]
+) -> Float[Array, "batch nodes"]:
+    """Each node's term, without its ``base``. All are infinite for a graph with a cycle."""
+
+    def block(adjacency: Array) -> Array:
+        log_variance, log_volume, counts, acyclic = regressions(data, adjacency)
+        values = _at(terms.weight, counts) * log_variance + _at(terms.cost, counts)
+        if terms.volume is not None:
+            values += terms.volume * log_volume
+        if terms.prices is not None:
+            values += jnp.where(adjacency, terms.prices[None], 0).sum(1)
+        return jnp.where(acyclic[:, None], values, jnp.inf)
+
+    return in_blocks(block, adjacency, block_length(adjacency.shape[1]))
+
+
+def changes(
+    data: Correlations, terms: Terms, adjacency: Bool[Array, "batch nodes nodes"]
+) -> Float[Array, "batch nodes nodes"]:
+    """The change from adding or removing each edge, by rank-one updates of its child's regression.
+
+    It is infinite where that would make a cycle, and everywhere for a graph that has one.
+    """
+    size = adjacency.shape[1]
+
+    def block(adjacency: Array) -> Array:
+        sets = _parent_sets(adjacency)
+        counts = jnp.bitwise_count(sets).sum(0, dtype=jnp.int32)
+        blank = jnp.zeros(size, data.matrix.dtype)
+        cells = size if data.root is None else size**2
+        found = _by_width(partial(_toggled, data, terms), sets, counts, blank, cells)
+        none = _toggled(data, terms, jnp.arange(size), jnp.full((1, size), size))
+        found = jnp.where(counts[..., None] == 0, none[:, None], found).transpose(1, 2, 0)
+        if terms.prices is not None:
+            found += jnp.where(adjacency, -terms.prices[None], terms.prices[None])
+        # Entry [i, j] is whether j is an ancestor of i, or i itself.
+        closing = (
+            unpacked(ancestors(sets), size).transpose(2, 1, 0) | jnp.eye(size, dtype=bool)[None]
+        )
+        return jnp.where(closing | ~is_acyclic(sets)[:, None, None], jnp.inf, found)
+
+    return in_blocks(block, adjacency, max(1, block_length(size) // 8))
+
+
+def soft(
+    data: Correlations, terms: Terms, weights: Float[Array, "nodes nodes"]
+) -> Float[Array, ""]:
+    """The sum of the terms, without the bases, where each parent is seen through noise.
+
+    An edge of weight w is a parent with the reliability w. So the score is smooth, and its
+    gradient at 0 is the evidence for adding that edge.
+    """
+    size, matrix = len(weights), data.matrix
+    eye = jnp.eye(size, dtype=matrix.dtype)
+    weights = weights * (1 - eye)
+    system = eye[:, :, None] + weights[:, None] * (matrix - eye)[:, :, None]
+    inverse, log_volume = _inverted(system)
+    slopes = (inverse * (weights * matrix)[None]).sum(1)
+    if data.root is None:
+        variance = 1 - (slopes * matrix).sum(0)
+    else:
+        pulls = matrix - jnp.matmul(matrix - eye, slopes, precision=HIGHEST)
+        residuals = jnp.matmul(data.root.T, eye - slopes, precision=HIGHEST)
+        variance = (residuals**2 + pulls**2 * weights * (1 - weights)).sum(0)
+    counts, sizes = weights.sum(0), jnp.arange(size, dtype=matrix.dtype)
+    weight, cost = (jnp.interp(counts, sizes, part) for part in (terms.weight, terms.cost))
+    total = (weight * jnp.log(variance) + cost).sum()
+    total += 0 if terms.volume is None else terms.volume * log_volume.sum()
+    return total + (0 if terms.prices is None else (terms.prices * weights).sum())
+
+
+def block_length(num_nodes: int) -> int:
+    """The graphs that are worked on together."""
+    return max(1, _BLOCK[not for_cpu()] // num_nodes)
+
+
+def _by_width(
+    work: Callable[[Array, Array], Array],
+    sets: UInt32[Array, "words nodes batch"],
+    counts: Int[Array, "nodes batch"],
+    blank: Array,
+    cells: int,
+) -> Array:
+    """``work(children, parents)`` for each family that has parents, in groups of like size."""
+    (size, batch), flat = counts.shape, sets.reshape(len(sets), -1)
+    widths = [*(width for width in _WIDTHS if width < size - 2), max(size - 1, 1)]
+
+    def of_width(width: int, families: Array) -> Array:
+        own = flat.at[:, families].get(mode="promise_in_bounds")
+        return work(families // batch, first_members(own, width))
+
+    room = _CELLS[not for_cpu()] * (1 if cells < size else 4)
+    works = [
+        (
+            partial(of_width, width),
+            int(np.clip(room // max(width**2, cells), 4, -(-counts.size // 2) + 4)),
+        )
+        for width in widths
+    ]
+    group = (counts.ravel()[:, None] > jnp.array([0, *widths[:-1]])[None]).sum(
+        1, dtype=jnp.int32
+    ) - 1
+    return by_group(group, works, blank).reshape(size, batch, *blank.shape)
+
+
+def _block(matrix: Array, family: Int[Array, "width lanes"]) -> Float[Array, "width width lanes"]:
+    """The correlations among some nodes. One past the last is independent of all."""
+    present = family < len(matrix)
+    block = _at(matrix.ravel(), family[:, None] * len(matrix) + family[None])
+    return jnp.where(present[:, None] & present[None], block, identity(block))
+
+
+def _eliminated(data: Correlations, child: Array, parents: Array) -> Float[Array, "lanes 2"]:
+    left = _block(data.matrix, jnp.concatenate([parents, child[None]]))
+
+    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, volume = state
+        return jnp.pad(given_first(left), ((0, 1), (0, 1), (0, 0))), volume + jnp.log(left[0, 0])
+
+    if len(parents) > _UNROLLED:
+        left, volume = lax.fori_loop(0, len(parents), step, (left, 0 * left[0, 0]))
+    else:
+        pivots = []
+        for _ in parents:
+            pivots.append(left[0, 0])
+            left = given_first(left)
+        volume = jnp.log(jnp.stack(pivots).prod(0))
+    return jnp.stack([jnp.log(left[0, 0]), volume], axis=1)
+
+
+def _projected(data: Correlations, child: Array, parents: Array) -> Float[Array, "lanes 2"]:
+    assert data.root is not None
+    block = _block(data.matrix, jnp.concatenate([parents, child[None]]))
+    inverse, volume = invert(block[:-1, :-1])
+    slopes = (inverse * block[:-1, -1:]).sum(0)
+    residual = _at(data.root, child) - (slopes[:, :, None] * _at(data.root, parents)).sum(0)
+    return jnp.stack([jnp.log((residual**2).sum(1)), volume], axis=1)
+
+
+def _toggled(
+    data: Correlations,
+    terms: Terms,
+    child: Int[Array, " lanes"],
+    parents: Int[Array, "width lanes"],
+) -> Float[Array, "lanes nodes"]:
+    """The change in each family's term from adding or dropping each node, without its price."""
+    size, present = len(data.matrix), parents < len(data.matrix)
+    inverse = invert(_block(data.matrix, parents))[0] * present[:, None]
+    rows = jnp.where(present[..., None], _at(data.matrix, parents), 0)
+    chosen = parents[..., None] == jnp.arange(size)[None, None]
+    inside, own = chosen.any(0), (child[:, None] == jnp.arange(size)[None])[None]
+    # Each node is regressed on the parents, and a parent on the others.
+    slopes = (inverse[..., None] * jnp.where(inside[None], chosen, rows)[:, None]).sum(0)
+    precision = jnp.where(inside, (slopes * chosen).sum(0), 1)
+    slopes = jnp.where(inside[None], chosen - slopes / precision[None], slopes)
+    weights = (slopes * own).sum(2)
+    weight = (weights[..., None] * chosen).sum(0)
+    if data.root is None:
+        unexplained = jnp.where(inside, 1 / precision, 1 - (slopes * rows).sum(0))
+        variance = (unexplained * own[0]).sum(1, keepdims=True)
+        cross = _at(data.matrix, child) - (weights[..., None] * rows).sum(0)
+        gain = jnp.where(inside, weight**2 * unexplained, -(cross**2) / unexplained)
+        log_ratio = jnp.log1p(gain / variance)
+    else:
+        roots = _at(data.root, parents)
+        residual = (_at(data.root, child) - (weights[..., None] * roots).sum(0)).T[..., None]
+        others = data.root.T[:, None] - (slopes[:, None] * roots.swapaxes(1, 2)[..., None]).sum(0)
+        unexplained, variance = (others**2).sum(0), (residual**2).sum(0)
+        step = jnp.where(inside, -weight, (others * residual).sum(0) / unexplained)
+        log_ratio = jnp.log(((residual - step[None] * others) ** 2).sum(0) / variance)
+
+    count, sign = present.sum(0)[:, None], jnp.where(inside, -1, 1)
+
+    def moved(table: Array) -> tuple[Array, Array]:
+        after = jnp.where(inside, _at(table, count - 1), _at(table, count + 1))
+        return after, after - _at(table, count)
+
+    weight, heavier = moved(terms.weight)
+    change = weight * log_ratio + heavier * jnp.log(variance) + moved(terms.cost)[1]
+    return change if terms.volume is None else change + terms.volume * sign * jnp.log(unexplained)
+
+
+@jax.custom_jvp
+def _inverted(matrix: Float[Array, "n n lanes"]) -> tuple[Array, Array]:
+    return invert(matrix)
+
+
+@_inverted.defjvp
+def _inverted_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    # Differentiating the elimination would keep every one of its steps.
+    inverse, log_determinant = _inverted(*primals)
+    product = jnp.einsum("ijl,jkl->ikl", inverse, tangents[0], precision=HIGHEST)
+    slope = -jnp.einsum("ijl,jkl->ikl", product, inverse, precision=HIGHEST)
+    return (inverse, log_determinant), (slope, (inverse * tangents[0].swapaxes(0, 1)).sum((0, 1)))
+
+
+def _at(table: Array, index: Array) -> Array:
+    return jnp.take(table, index, axis=0, mode="clip")
+
+
+def _parent_sets(adjacency: Bool[Array, "batch nodes nodes"]) -> UInt32[Array, "words nodes batch"]:
+    return bit_sets(adjacency.swapaxes(0, 1)).swapaxes(1, 2)
