@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jaxcd.searches.search_result import SearchResult
     from jaxcd.sem.fit_result import FitResult
     from jaxcd.sem.fitting import fit
+    from jaxcd.sem.scorer import Scorer
     from jaxcd.sem.scoring import Scores, score
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "Graph",
     "Knowledge",
     "Posterior",
+    "Scorer",
     "Scores",
     "SearchResult",
     "bayes",
@@ -52,6 +54,7 @@ _HOMES = {
     "Graph": "graphs.graph",
     "Knowledge": "graphs.knowledge",
     "Posterior": "bayes.posterior",
+    "Scorer": "sem.scorer",
     "Scores": "sem.scoring",
     "SearchResult": "searches.search_result",
     "fit": "sem.fitting",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 
 from jaxcd.data.columns import default_names
-from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.graph import Graph, as_names
 from jaxcd.likelihood.encodings import as_graph
 from jaxcd.searches.one_factor.continuous import rounded
 from jaxcd_kernels.sem.gumbel import (
@@ -37,4 +37,6 @@ def to_graph(
 ) -> Graph:
     """Round a model to the nearest valid 1-factor structure."""
     parents = rounded(jax.device_get(model), min_children).canonical().parents()
-    return as_graph(parents[0], names or default_names(len(model.loadings)))
+    return as_graph(
+        parents[0], default_names(len(model.loadings)) if names is None else as_names(names)
+    )

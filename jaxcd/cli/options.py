@@ -108,7 +108,12 @@ def parser() -> argparse.ArgumentParser:
         metavar="GRAPH",
         help=f"each is {_GRAPH_HELP}; or give one .npy file of adjacency matrices",
     )
-    add("--criterion", default="bic", choices=["bic", "auto"], help="of the score (default: bic)")
+    add(
+        "--criterion",
+        default="bic",
+        choices=["bic", "auto", "bge"],
+        help="of the score (default: bic)",
+    )
 
     add = command("simulate", "write random data from a linear DAG as CSV").add_argument
     add("--measured", type=int, default=10, metavar="M", help="variables (default: 10)")

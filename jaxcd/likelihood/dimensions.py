@@ -8,41 +8,23 @@ from jaxtyping import Array, Bool, Int
 
 from jaxcd.likelihood.encodings import as_adjacency, lanes_last
 from jaxcd.runtime import devices, dispatch
-from jaxcd_kernels.sem.jacobian import dimension
+from jaxcd_kernels.sem.jacobian import closed_form, dimension
 from jaxcd_kernels.sem.layout import Layout
 
 
 def dimensions(
     layout: Layout, parents: Bool[np.ndarray, "batch nodes core"]
 ) -> Int[np.ndarray, " batch"]:
-    """The dimension of each DAG.
-
-    Let the measured variables be leaves, and call one *pure* if it has a single parent. A
-    latent with three pure children, or two and a latent neighbour, has identified loadings.
-    If every latent does, their covariance is identified, and with it all other parameters.
-    A pair of variables alone under an isolated latent has one parameter too many.
-    """
-    measured = layout.num_measured
-    edges = lanes_last(parents)
-    num_edges = edges.sum((0, 1), dtype=np.int32)
-    result = (num_edges + measured).astype(int)
-    unproven = np.ones(len(parents), bool)
-    if layout.num_leaves:
-        own, shared = layout.split(edges)
-        loadings, core = own[:measured], own[measured:]
-        pure = children = loadings.sum(0, dtype=np.int16)
-        if not layout.single_parent:
-            single = loadings.sum(1, dtype=np.int8, keepdims=True) == 1
-            pure = (loadings & single).sum(0, dtype=np.int16)
-        linked = core.any(0) | core.any(1)
-        lone_pair = (children == 2) & (pure == 2) & ~linked
-        result -= lone_pair.sum(0)
-        unproven = ~((pure + linked >= 3) | lone_pair | ((children == 0) & ~linked)).all(0)
-        if (covarying := shared.any((0, 1))).any():
-            paired = np.einsum("isb,jsb->bij", shared, shared) & ~np.eye(measured, dtype=bool)
-            simple = own.sum((0, 1)) + measured + paired.sum((1, 2)) // 2
-            result = np.where(covarying, simple, result)
-            unproven = np.where(covarying, ~_identified(layout, parents, paired), unproven)
+    """The dimension of each DAG."""
+    measured, edges = layout.num_measured, lanes_last(parents)
+    (own, shared), num_edges = layout.split(edges), edges.sum((0, 1), dtype=np.int32)
+    result, proven = closed_form(layout, own)
+    result, unproven = result.astype(int), ~proven
+    if (covarying := shared.any((0, 1))).any():
+        paired = np.einsum("isb,jsb->bij", shared, shared) & ~np.eye(measured, dtype=bool)
+        simple = own.sum((0, 1)) + measured + paired.sum((1, 2)) // 2
+        result = np.where(covarying, simple, result)
+        unproven = np.where(covarying, ~_identified(layout, parents, paired), unproven)
     if unproven.any():
         max_edges = -(-int(num_edges[unproven].max()) // 24) * 24
         length = devices.batch_size(int(np.clip(2**16 // (max_edges + measured) ** 2, 1, 64)))

@@ -1,7 +1,7 @@
 """The prior over structures, which charges for the choice among them. Its unit is -2 log L."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -57,28 +57,24 @@ class StructurePrior(NamedTuple):
         pairs[np.outer(nominal, nominal) | np.eye(size, dtype=bool)] = 0
         return cls(np.append(0, groups), 2 * math.log(max(size / _FEW_COLUMNS, 1)), pairs, edge)
 
-    def of_parents(self, parents: Bool[np.ndarray, "batch nodes latents"]) -> np.ndarray:
-        """The cost of graphs in which only latents have effects."""
-        size = len(self.pairs)
-        if not self.groups.any():
-            return np.zeros(len(parents))
-        bits = np.left_shift(np.uint64(1), np.arange(parents.shape[2], dtype=np.uint64))
-        homes = np.sort(parents[:, :size] @ bits, axis=1)
-        first = np.diff(homes, axis=1, prepend=~homes[:, :1]) != 0
-        before = np.arange(size) - np.maximum.accumulate(first * np.arange(size), axis=1)
-        links = parents[:, size:].sum((1, 2))
-        return np.diff(self.groups)[before].sum(1) + self.latent_edge * links
+    def of_parents(self, parents: Bool[Any, "batch nodes latents"]) -> Float[Any, " batch"]:
+        """The cost of graphs in which only latents have effects, in NumPy or JAX."""
+        xp, size = parents.__array_namespace__(), len(self.pairs)
+        signs = 2 * parents[:, :size].astype(np.float32) - 1
+        mates = signs @ signs.swapaxes(1, 2) == parents.shape[2]
+        before = (mates & np.tri(size, k=-1, dtype=bool)[None]).sum(2, dtype=np.int16)
+        return xp.diff(self.groups)[before].sum(1) + self.latent_edge * parents[:, size:].sum(
+            (1, 2)
+        )
 
     def of_graphs(
-        self,
-        adjacency: Bool[np.ndarray, "batch nodes nodes"],
-        covariances: np.ndarray | None = None,
-    ) -> np.ndarray:
+        self, adjacency: Bool[Any, "batch nodes nodes"], covariances: Any = None
+    ) -> Float[Any, " batch"]:
         """The cost of any graphs. A covariance costs as much as an edge."""
-        if covariances is not None and covariances.any():
-            adjacency = adjacency | np.triu(covariances)
-        size = len(self.pairs)
-        among = np.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs)
+        xp, size = adjacency.__array_namespace__(), len(self.pairs)
+        adjacency = adjacency if covariances is None else adjacency | xp.triu(covariances)
+        exactly = {} if xp is np else {"precision": "highest"}
+        among = xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **exactly)
         if adjacency.shape[1] == size:
             return among + self.groups[size]
         onward = self.measured_edge * adjacency[:, :size, size:].sum((1, 2))

@@ -1,7 +1,6 @@
 """Batches of graphs without latents."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import devices, dispatch
-from jaxcd_kernels.dag import regression
+from jaxcd_kernels.dag import local_scores
+from jaxcd_kernels.dag.local_scores import Correlations
 
 _MOST_TABULATED = 22
-_BLOCK_CELLS = 2**19
-_BLOCKS = 8
+_JOB_CELLS = 2**22
 _SMALL_BATCH = 64
 
 
@@ -26,12 +25,12 @@ def table_for(problem: Problem, num_graphs: int) -> Float[Array, " subsets"] | N
 
 def job_length(num_nodes: int) -> int:
     """The most graphs that one device scores at a time."""
-    return _BLOCKS * _lanes(num_nodes)
+    return devices.batch_size(int(np.clip(_JOB_CELLS // num_nodes**2, 1, 2**15)))
 
 
 def are_acyclic(adjacency: Bool[np.ndarray, "batch nodes nodes"]) -> Bool[np.ndarray, " batch"]:
     """Whether each graph is a DAG."""
-    return _over_graphs(regression.survey, adjacency)[0]
+    return _over_graphs(local_scores.are_acyclic, adjacency)
 
 
 def deviances(
@@ -40,45 +39,28 @@ def deviances(
     table: Float[Array, " subsets"] | None,
 ) -> tuple[Float[np.ndarray, " batch"], Int[np.ndarray, " batch"]]:
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
-    if table is not None:
-        return _over_graphs(regression.from_table, adjacency, table)
-    acyclic, parents = _over_graphs(regression.survey, adjacency)
-    count, size, words = parents.shape
-    parents = parents.reshape(-1, words)
-    counts = sum(np.bitwise_count(word).astype(np.int16) for word in parents.T)
-    log_variance, most = np.zeros(len(parents)), int(np.max(counts))
-    # Families go in groups of like size. A small batch begins wide, and so seldom compiles twice.
-    low, width = 0, 2 if count > _SMALL_BATCH else 8
-    while low < most:
-        if (group := np.flatnonzero((counts > low) & (counts <= width))).size:
-            families = (group.astype(np.int32) % size, parents.take(group, axis=0))
-            log_variance[group] = _regressed(problem, families, min(width, size))
-        low, width = width, 2 * width
-    deviance = log_variance.reshape(count, size).sum(1) + size
-    return np.where(acyclic, deviance, np.inf), np.reshape(counts, (count, size)).sum(1)
+    data = Correlations(problem.correlation, None, table)  # type: ignore[arg-type]
+    return _over_graphs(local_scores.deviances, adjacency, data)
 
 
-def _regressed(problem: Problem, families: tuple[np.ndarray, np.ndarray], width: int) -> np.ndarray:
-    lanes = devices.batch_size(int(np.clip(2**14 // width**2, 1, 512)))
-    length = lanes * (1 if len(families[0]) <= 4 * lanes else 4 * _BLOCKS)
-    static = (_log_variances(width), lanes)
-    return dispatch.map_rows(dispatch.by_blocks, static, families, length, problem.correlation)
+def totals(data: Any, terms: Any, adjacency: np.ndarray) -> Float[np.ndarray, " batch"]:
+    """The sums of any terms."""
+    return _over_graphs(_totals, adjacency, data, terms) + terms.base.sum()
 
 
-@cache
-def _log_variances(width: int) -> Callable[[tuple[Array, Array], Array], Array]:
-    return lambda rows, correlation: regression.log_variances(
-        correlation, rows[0], rows[1].T, width
+def _totals(adjacency: Array, data: Correlations, terms: local_scores.Terms) -> Array:
+    return local_scores.local(data, terms, adjacency).sum(1)
+
+
+def _over_graphs(kernel: Callable[..., Any], adjacency: np.ndarray, *shared: Any) -> Any:
+    """In one of three lengths, since each must compile."""
+    most = job_length(adjacency.shape[1])
+    length = next(
+        (
+            length
+            for length in (_SMALL_BATCH, most // 8)
+            if len(adjacency) <= 4 * length <= 4 * most
+        ),
+        most,
     )
-
-
-def _lanes(num_nodes: int) -> int:
-    return devices.batch_size(int(np.clip(_BLOCK_CELLS // num_nodes**2, 1, 4096)))
-
-
-def _over_graphs(kernel: Callable[..., Any], adjacency: np.ndarray, *shared: Array) -> Any:
-    lanes = _lanes(adjacency.shape[1])
-    if len(adjacency) <= _SMALL_BATCH:
-        lanes = min(lanes, _SMALL_BATCH)
-    length = lanes * (1 if len(adjacency) <= 4 * lanes else _BLOCKS)
-    return dispatch.map_rows(dispatch.by_blocks, (kernel, lanes), adjacency, length, *shared)
+    return dispatch.map_rows(kernel, (), adjacency, length, *shared)

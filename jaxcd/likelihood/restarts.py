@@ -9,15 +9,13 @@ from jaxtyping import Bool, Float
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import devices, dispatch, workers
 from jaxcd.runtime.costs import Effort
+from jaxcd_kernels.sem import many_graphs
 from jaxcd_kernels.sem.batch import BOUNDARY, lanes_for
 from jaxcd_kernels.sem.layout import Layout
-from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
+from jaxcd_kernels.sem.multistart import Graphs, best_fits
 
 # A GPU gets a second, narrower program for small batches, which would be mostly padding.
 _SMALL_SHARE = 16
-_FINEST = 1e-13
-# Two fits this close in log-likelihood found the same optimum.
-_SAME_OPTIMUM = 0.005
 _NEARLY_EXACT = 1e-4
 
 
@@ -72,18 +70,10 @@ def _optimise(
     count, (lanes, length) = len(parents), _shape(layout)
     if count * (effort.first_starts + 1) <= devices.suited(cpu=-1, gpu=lanes // _SMALL_SHARE):
         lanes = length = lanes // _SMALL_SHARE
-    tolerance = max(effort.precision / max(problem.num_samples, 200), _FINEST)
-    policy = Policy(
-        first_starts=effort.first_starts,
-        per_dissent=effort.per_dissent,
-        most_starts=effort.most_starts,
-        same=2 * _SAME_OPTIMUM / problem.num_samples,
-        tolerance=tolerance,
-        final_steps=effort.final_steps,
+    policy = many_graphs.policy(*effort, np.float64(problem.num_samples))
+    if policy.tolerance > policy.finest:  # type: ignore[operator]
         # score_dim must tell an exact fit from a near one.
-        polish_below=problem.least_deviance + _NEARLY_EXACT if tolerance > _FINEST else -np.inf,
-        finest=_FINEST,
-    )
+        policy = policy._replace(polish_below=problem.least_deviance + _NEARLY_EXACT)
     position = np.zeros((count, layout.size)) if guess is None else guess
     graphs = Graphs(parents, position, np.full(count, guess is not None), np.ones(count, bool))  # type: ignore[arg-type]
     shape = (layout, lanes, length)

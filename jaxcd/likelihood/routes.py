@@ -99,7 +99,7 @@ def evaluate(
         if layout.num_latents:
             pieces = workers.split(len(members), restarts.job_length(layout), 64)
         else:
-            pieces = workers.split(len(members), regressions.job_length(layout.num_nodes), 4096)
+            pieces = workers.split(len(members), regressions.job_length(layout.num_nodes), 1024)
             table = regressions.table_for(problem, len(members))
         # A slice, where it serves, spares a copy of the graphs.
         alone = len(members) == len(adjacency)
@@ -200,7 +200,7 @@ def _without_latents(problem: Problem, adjacency: np.ndarray, table: Array | Non
 def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
     acyclic = regressions.are_acyclic(adjacency[:, layout.num_leaves :, layout.num_leaves :])
     parents = as_parents(layout, adjacency if acyclic.all() else adjacency[acyclic])
-    effort = costs.AMPLE if layout.single_parent else costs.STANDARD
+    effort = costs.scoring_effort(layout)
     optima = restarts.optimise(problem, layout, parents, effort)
     result = failed(len(adjacency))
     found = (optima.discrepancy, dimensions(layout, parents), optima.converged, optima.boundary)

@@ -13,8 +13,8 @@ from jaxcd_kernels.sem.starts import NUM_STARTS
 class Effort(NamedTuple):
     """How hard to look for the best optimum.
 
-    A run stops when it expects to gain less than ``precision`` in twice the log-likelihood. The
-    other fields are those of the kernel's ``Policy``.
+    A run stops when it expects to gain less than ``precision`` in twice the log-likelihood. Where
+    ``rough`` is higher, every start stops at that, and only the best goes on. The other fields are those of the kernel's ``Policy``.
     """
 
     first_starts: int
@@ -22,6 +22,7 @@ class Effort(NamedTuple):
     most_starts: int
     precision: float
     final_steps: int
+    rough: float = 0
 
 
 #: One rough run, to set aside hopeless candidates.
@@ -34,8 +35,9 @@ STATEMENT = FROM_SCRATCH._replace(final_steps=200)
 TWO_RUNS, CLOSER_LOOK = Effort(2, 0, 2, 1e-3, 0), Effort(2, 0, 2, 1e-3, 200)
 #: For the thousands of candidates in a batch, and for a bound on them.
 STANDARD, BOUND = Effort(4, 3, 16, 5e-5, 600), Effort(4, 3, 16, 1e-3, 600)
-#: For scoring graphs with one parent a variable, whose starts cost little.
-AMPLE = STANDARD._replace(first_starts=6)
+#: For scoring factor models, with one parent an item and with more. A rough run already tells
+#: which optimum it is heading for.
+SINGLE_PARENT, CROSS_LOADED = Effort(5, 3, 16, 5e-5, 600, 0.1), Effort(4, 1, 8, 5e-5, 600, 0.02)
 #: For a graph that is reported.
 THOROUGH = Effort(32, 8, NUM_STARTS, 1e-9, 5000)
 
@@ -55,6 +57,13 @@ FINAL_FITS, RESAMPLE, TWO_ITEM_CHECK, CHAIN = 2.0, 2.0, 1.0, 250.0
 REGROUPING_SHARE = 8.0
 #: The work between two looks at the clock.
 FITS_SLICE, SWEEPS_SLICE, RELAXATION_SLICE = 2.0, 3.0, 5
+
+
+def scoring_effort(layout: Layout) -> Effort:
+    """The effort of ``score`` and ``Scorer``."""
+    if not layout.num_leaves:
+        return STANDARD
+    return SINGLE_PARENT if layout.single_parent else CROSS_LOADED
 
 
 def fit(layout: Layout, effort: Effort, guessed: bool = False) -> float:

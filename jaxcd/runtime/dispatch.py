@@ -75,16 +75,6 @@ def map_rows(
     return concatenate(map(chunk, range(0, max(count, 1), length * len(fleet))))
 
 
-def by_blocks(kernel: Callable[..., Any], lanes: int, rows: Any, *shared: Any) -> Any:
-    """A kernel for ``map_rows`` that applies another to ``lanes`` rows at a time.
-
-    A block stays in a core's cache, and many blocks repay the cost of a call.
-    """
-    blocks = jax.tree.map(lambda part: part.reshape(-1, lanes, *part.shape[1:]), rows)
-    found = jax.lax.map(lambda block: kernel(block, *shared), blocks)
-    return jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:]), found)
-
-
 def concatenate(pieces: Iterable[Result]) -> Result:
     """Join pytrees of arrays along their first axis."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

@@ -14,11 +14,13 @@ from jaxcd.data.covariance import Covariance, Data, as_covariance
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.graphs.graph import Graph, stack
-from jaxcd.likelihood import routes
+from jaxcd.likelihood import decomposable, regressions, routes
 from jaxcd.likelihood.criterion import Criterion
 from jaxcd.likelihood.problem import Problem, score_dim
 from jaxcd.runtime import devices, dispatch, workers
 from jaxcd.sem import estimation
+from jaxcd_kernels.dag import mixed
+from jaxcd_kernels.dag.local_scores import Correlations
 
 # The adjacency cells in hand at once, which bounds the memory for any number of graphs.
 _BLOCK_CELLS = 2**25
@@ -83,15 +85,16 @@ def score(
     array, ``covariances`` marks the pairs whose noises covary, for each graph or for all. A graph
     with fixed or equal parameters is fitted by itself, which takes some milliseconds.
 
-    With ``criterion="auto"``, ``score`` ranks the graphs as a default search would. ``kinds``
-    overrides what is detected about the columns.
+    With ``criterion="auto"``, ``score`` ranks the graphs as a default search would. With ``"bge"``
+    it is -2 log of the BGe marginal likelihood, for DAGs without latents. ``kinds`` overrides
+    what is detected about the columns.
 
     >>> from jaxcd import datasets
     >>> data = datasets.load("holzinger")[["x1", "x2", "x3"]]
     >>> score(data, [Graph([]), Graph([("x1", "x2"), ("x1", "x3")])]).bic.round(1).tolist()
     [2842.3, 2760.9]
     """
-    check_choice("criterion", criterion, ("bic", "auto"))
+    check_choice("criterion", criterion, ("bic", "auto", "bge"))
     if isinstance(graphs, Graph):
         graphs = [graphs]
     total = len(graphs) if isinstance(graphs, Sized) else None
@@ -120,6 +123,8 @@ def score(
             block = _Block(*covariance.expanded(block.adjacency, none), block.constrained)
         plain = _fitted(pearson, block, bar.update)
         bic = pearson.bic(plain.discrepancy, plain.dimension)
+        if criterion == "bge":
+            return plain, bic, _bge(pearson, block)
         if rule.problem is pearson:
             return plain, bic, bic.copy()
         latent = block.adjacency[:, len(covariance.names) :].any((1, 2))
@@ -159,6 +164,19 @@ def _fitted(
         for whole, figure in zip(result, (*one[1:4], boundary), strict=True):
             whole[index] = figure
     return result
+
+
+def _bge(problem: Problem, block: _Block) -> np.ndarray:
+    size, adjacency = problem.num_measured, block.adjacency
+    if block.covariances is not None:
+        adjacency, rest = mixed.absorbed(adjacency, block.covariances)
+    latent = adjacency[:, size:].any() or adjacency[:, :, size:].any()
+    if latent or block.constrained or (block.covariances is not None and rest.any()):
+        raise DataError(
+            "BGe is a score of DAGs without latents or constraints. Use 'bic' or 'auto'."
+        )
+    matrix, terms = decomposable.of_problem(problem, "bge")
+    return regressions.totals(Correlations(matrix), terms, adjacency[:, :size, :size])  # type: ignore[arg-type]
 
 
 def _values(rule: Criterion, block: _Block, plain: routes.Evaluated) -> np.ndarray:

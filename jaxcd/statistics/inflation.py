@@ -6,7 +6,7 @@ pair by pair and without a model.
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
@@ -23,6 +23,9 @@ _WORK, _FEWEST_ROWS = 1e9, 400
 _MOST_LEVERAGE = 0.5
 # Over n, by how much a Gaussian sample then seems too variable, in simulations of 8 to 50 columns.
 _BIAS = 8.0
+_MOST_UNEVEN = 1.5
+# Over n, the variance that the pairs' factors show in a Gaussian sample.
+_GAUSSIAN_SPREAD = 8.0
 # The squared standard errors from which a partial correlation is more than noise.
 _REAL = 6.0
 _MOST_OVER_PLAIN, _LEAST_UNEXPLAINED = 6.0, 0.2
@@ -42,25 +45,33 @@ def of_complete(
     spread: Float[np.ndarray, " columns"],
     correlation: Float[np.ndarray, "columns columns"],
 ) -> Inflation:
-    """For Pearson correlations of centred rows.
+    """For Pearson correlations of centred rows, in NumPy or JAX.
 
     A far row draws the matrix towards itself, and so is measured against the other rows' matrix.
     """
-    precision, fourth = np.linalg.inv(correlation), np.zeros(correlation.shape)
-    second = np.zeros(len(precision))
+    xp = values.__array_namespace__()
+    precision, fourth, second = xp.linalg.inv(correlation), 0 * correlation, 0 * spread
     length = max(1, _BLOCK_CELLS // len(precision))
     for low in range(0, len(values), length):
-        rows = values[low : low + length] / spread
+        rows = values[low : low + length] / spread[None]
         pulls = rows @ precision
-        leverage = np.minimum((rows * pulls).sum(1, keepdims=True) / len(values), _MOST_LEVERAGE)
+        leverage = xp.minimum((rows * pulls).sum(1, keepdims=True) / len(values), _MOST_LEVERAGE)
         squares = (pulls / (1 - leverage)) ** 2
-        fourth += squares.T @ squares
-        second += squares.sum(0)
-    partial = standardise(precision) ** 2
-    variance = len(values) * fourth / np.outer(second, second) - partial
+        fourth, second = fourth + squares.T @ squares, second + squares.sum(0)
+    partial = precision**2 / xp.outer(xp.diag(precision), xp.diag(precision))
+    variance = len(values) * fourth / xp.outer(second, second) - partial
     return Inflation(
         variance / (1 + partial) / (1 + _BIAS / len(values)), *np.ones((2, *fourth.shape))
     )
+
+
+def overall(factors: Float[Any, " pairs"], num_samples: float) -> Any:
+    """One factor for all pairs, and at least 1.
+
+    A search finds the noisiest pairs, so they weigh more, as in Satterthwaite's correction.
+    """
+    unevenness = 1 + factors.var() / factors.mean() ** 2 - _GAUSSIAN_SPREAD / num_samples
+    return (factors.mean() * unevenness.clip(1, _MOST_UNEVEN)).clip(1)
 
 
 class Scoring(NamedTuple):

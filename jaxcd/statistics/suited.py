@@ -18,9 +18,6 @@ from jaxcd.statistics.ordinal import Thresholds
 _BLOCK_CELLS = 2**20
 # No eigenvalue may be below this share of the smallest one that Pearson correlations have.
 _EIGENVALUE_FLOOR = 0.1
-_MOST_UNEVEN = 1.5
-# Over n, the variance that the pairs' factors show in a Gaussian sample.
-_GAUSSIAN_SPREAD = 8.0
 
 
 class Statistics:
@@ -214,9 +211,6 @@ class Statistics:
             )
             # Heavy tails are left to the mean: in one pair they are as likely a strong edge.
             own = whole / np.maximum(tails, 1)
-        # A search finds the noisiest pairs, so they weigh more, as in Satterthwaite's correction.
-        spread = whole[counted].var() / whole[counted].mean() ** 2
-        uneven = np.clip(1 + spread - _GAUSSIAN_SPREAD / pearson.num_samples, 1, _MOST_UNEVEN)
-        scale = max(float(whole[counted].mean() * uneven), 1.0)
+        scale = float(inflation.overall(whole[counted], pearson.num_samples))
         own = np.maximum(own, np.median(own[counted]))
         return scale, np.maximum(own * max(tails[counted].mean(), 1), 1) / scale

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxcd import kernels
-from jaxcd_kernels.dag import regression, subsets
+from jaxcd_kernels.dag import local_scores, regression, subsets
 from jaxcd_kernels.sem.layout import Layout
 from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
 from testbed import candidates, reference
@@ -99,7 +99,7 @@ def _queue(layout):
     present = np.ones(8, bool)
     parents = np.zeros((8, layout.num_nodes, layout.num_core), bool)
     graphs = Graphs(parents, np.zeros((8, layout.size), np.float32), present, present)
-    policy = Policy(4, 3, 16, 1e-4, 1e-6, 100, 0.0, 1e-7)
+    policy = Policy(4, 3, 16, 1e-4, 1e-6, 1e-6, 100, 0.0, 1e-7)
     return partial(jax.jit(partial(best_fits, layout, 4, 8)), graphs, policy=policy)
 
 
@@ -112,8 +112,8 @@ LOWERED = {
     "one factor": _queue(Layout(30, 3, 30, True)),
     "factor": _queue(Layout(30, 16, 30)),
     "table": lambda s: regression.subset_log_determinants(s[:5, :5]),
-    "families": lambda s: regression.log_variances(
-        s, jnp.arange(4), jnp.ones((1, 4), "uint32"), 16
+    "families": lambda s: local_scores.deviances(
+        jnp.ones((2, 30, 30), bool), local_scores.Correlations(s, s)
     ),
     "subsets": lambda s: subsets.best_sinks(
         s[0, :16], [subsets.best_within(s[1, :16], 0, 0, 15, 9, 2)] * 4, *jnp.ones((2, 4), int)
@@ -127,5 +127,5 @@ def test_lowers_for_cuda_at_full_precision_without_callbacks(name):
     text = jax.export.export(jax.jit(LOWERED[name]), platforms=["cuda"])(shape).mlir_module()
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)", text)
     products = re.findall(r"stablehlo\.dot_general.*", text)
-    assert products or name in ("table", "families", "subsets")
+    assert products or name in ("table", "subsets")
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)

@@ -21,26 +21,23 @@ def test_value_and_gradient(name, x64, holzinger, generator):
     correlation = holzinger.corr().to_numpy()
     parents = adjacency[:, layout.num_leaves :].T
     position = generator.uniform(0.3, 0.9, (layout.size, len(adjacency)))
+    free = structure(layout, parents, position.dtype)
 
     @jax.jit
     def evaluate(barrier):
-        objective = partial(
-            objectives.factor if layout.num_leaves else objectives.dense,
-            layout,
-            objectives.prepare(correlation),
-            structure(layout, parents, position.dtype),
-            barrier,
-        )
+        objective = objectives.of(layout, objectives.prepare(correlation), free, barrier)
         return objective(position), jax.grad(lambda x: objective(x).value.sum())(position)
 
     evaluation, automatic = evaluate(np.full(len(adjacency), 0.1))
     np.testing.assert_allclose(evaluation.gradient, automatic, atol=1e-8)
     assert (evaluation.curvature > 0).all()
 
-    weights, variance = map(np.asarray, jax.jit(partial(path_model, layout))(parents, position))
+    plain = objectives.straightened(layout, free, position, undo=True)
+    np.testing.assert_allclose(objectives.straightened(layout, free, plain), position)
+    weights, variance = map(np.asarray, jax.jit(partial(path_model, layout))(parents, plain))
     assert not weights[~adjacency.transpose(1, 2, 0)].round(12).any()
     least = np.linalg.slogdet(correlation)[1] + 9
-    for lane, deviance in enumerate(evaluation.notes[0]):
+    for lane, deviance in enumerate(evaluation.note):
         model = reference.implied(weights[..., lane], variance[:, lane], 9)
         assert deviance - least == pytest.approx(
             reference.discrepancy(correlation, model), rel=2e-4

@@ -9,6 +9,7 @@ from jaxtyping import Array
 from jaxcd.runtime import costs, devices, dispatch, workers
 from jaxcd.searches.frontiers import bits
 from jaxcd.searches.one_factor.space import OneFactorSpace
+from jaxcd_kernels.linalg.batches import in_blocks
 from jaxcd_kernels.sem.bounds import cluster_bounds
 
 STATES_AT_ONCE = 1024
@@ -66,12 +67,12 @@ def of_members(
         blocks = np.tile(np.eye(width), (len(index), 2, 1, 1))
         blocks[:, 0, :size, :size] = correlation.ravel()[cells]
         blocks[:, 1, :size, :size] = precision.ravel()[cells]
-        return dispatch.map_rows(dispatch.by_blocks, (_bounds, lanes), blocks, 32 * lanes)
+        return dispatch.map_rows(_bounds, (lanes,), blocks, 32 * lanes)
 
     pieces = workers.split(len(owner), devices.batch_size(_BOUNDS_AT_ONCE * 16 // width**2), 2048)
     linked, apart = dispatch.concatenate(workers.parallel(evaluate, pieces))
     return space.problem.num_samples * linked, space.problem.num_samples * apart
 
 
-def _bounds(blocks: Array) -> tuple[Array, Array]:
-    return cluster_bounds(*blocks.transpose(1, 2, 3, 0))
+def _bounds(lanes: int, blocks: Array) -> tuple[Array, Array]:
+    return in_blocks(lambda some: cluster_bounds(*some.transpose(1, 2, 3, 0)), blocks, lanes)

@@ -2,9 +2,17 @@
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
 _WORD = 32
+
+
+def as_edges(matrix: ArrayLike) -> tuple[Bool[Array, "*batch nodes nodes"], Bool[Array, "*batch"]]:
+    """Matrices as booleans, and whether each held nothing but 0 and 1."""
+    edges = (matrix := jnp.asarray(matrix)).astype(bool)
+    if matrix.dtype == bool:
+        return edges, jnp.ones(matrix.shape[:-2], bool)
+    return edges, (matrix == edges).all((-2, -1))
 
 
 def bit_sets(members: Bool[Array, "nodes *rest"]) -> UInt32[Array, "words *rest"]:

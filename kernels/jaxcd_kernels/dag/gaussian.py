@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxcd_kernels.dag.acyclic import bit_sets, is_acyclic
 from jaxcd_kernels.linalg.cholesky import with_inverse
 from jaxcd_kernels.linalg.lanes import HIGHEST
 
@@ -32,7 +33,7 @@ def implied_covariance(
 
     With ``A = inverse(I - weights)`` it is the leading block of
     ``A.T @ diag(noise_variance) @ A``. ``weights[i, j]`` belongs to the edge i -> j, and
-    the edges must form no cycle.
+    the result is NaN if the edges form a cycle.
 
     >>> weights = jnp.array([[0.0, 2.0], [0.0, 0.0]])
     >>> implied_covariance(weights, jnp.ones(2), 2).tolist()
@@ -46,7 +47,8 @@ def implied_covariance(
             f"the {len(weights)} nodes."
         )
     effects = total_effects(weights)[:, :num_measured]
-    return jnp.matmul(effects.T, noise_variance[:, None] * effects, precision=HIGHEST)
+    implied = jnp.matmul(effects.T, noise_variance[:, None] * effects, precision=HIGHEST)
+    return jnp.where(is_acyclic(bit_sets(weights != 0)), implied, jnp.nan)
 
 
 @jax.custom_jvp

@@ -18,12 +18,12 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from jaxcd_kernels.dag.acyclic import ancestors, bit_sets, first_members, is_acyclic, unpacked
 from jaxcd_kernels.dag.regression import given_first
 from jaxcd_kernels.linalg.batches import by_group, for_cpu, in_blocks
-from jaxcd_kernels.linalg.lanes import HIGHEST, identity, invert
+from jaxcd_kernels.linalg.lanes import HIGHEST, combined, identity, invert
 
 # Families are regressed in groups of up to so many parents, or else all.
-_WIDTHS = (2, 4, 8, 20)
+_WIDTHS = (2, 4, 7, 12, 28)
 # Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
-_UNROLLED = 8
+_UNROLLED = 12
 # The families in a block, and the numbers in a group's lanes: for one core, and for a GPU.
 _BLOCK, _CELLS = (2**15, 2**24), (2**14, 2**24)
 
@@ -84,8 +84,13 @@ def regressions(data: Correlations, adjacency: Bool[Array, "batch nodes nodes"])
     return Regressions(variance.T, volume.T, counts.T, is_acyclic(sets))
 
 
+def are_acyclic(adjacency: Bool[Array, "batch nodes nodes"]) -> Bool[Array, " batch"]:
+    """Whether each graph is a DAG."""
+    return is_acyclic(_parent_sets(adjacency))
+
+
 def deviances(
-    data: Correlations, adjacency: Bool[Array, "batch nodes nodes"]
+    adjacency: Bool[Array, "batch nodes nodes"], data: Correlations
 ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
 
@@ -231,9 +236,10 @@ def _projected(data: Correlations, child: Array, parents: Array) -> Float[Array,
     assert data.root is not None
     block = _block(data.matrix, jnp.concatenate([parents, child[None]]))
     inverse, volume = invert(block[:-1, :-1])
-    slopes = (inverse * block[:-1, -1:]).sum(0)
-    residual = _at(data.root, child) - (slopes[:, :, None] * _at(data.root, parents)).sum(0)
-    return jnp.stack([jnp.log((residual**2).sum(1)), volume], axis=1)
+    slopes = combined(inverse, block[:-1, -1:])
+    residual = _at(data.root, child) - combined(slopes[:, :, None], _at(data.root, parents))
+    variance = jnp.einsum("ij,ij->i", residual, residual, precision=HIGHEST)
+    return jnp.stack([jnp.log(variance), volume], axis=1)
 
 
 def _toggled(
@@ -244,29 +250,30 @@ def _toggled(
 ) -> Float[Array, "lanes nodes"]:
     """The change in each family's term from adding or dropping each node, without its price."""
     size, present = len(data.matrix), parents < len(data.matrix)
-    inverse = invert(_block(data.matrix, parents))[0] * present[:, None]
-    rows = jnp.where(present[..., None], _at(data.matrix, parents), 0)
-    chosen = parents[..., None] == jnp.arange(size)[None, None]
-    inside, own = chosen.any(0), (child[:, None] == jnp.arange(size)[None])[None]
+    block = _block(data.matrix, jnp.concatenate([parents, child[None]]))
+    inverse = invert(block[:-1, :-1])[0] * present[:, None]
+    weights = combined(inverse, block[:-1, -1:])[..., None]
+    rows = _at(data.matrix, parents)
+    chosen = (parents[..., None] == jnp.arange(size)[None, None]).astype(rows.dtype)
+    inside = combined(chosen, chosen) > 0
     # Each node is regressed on the parents, and a parent on the others.
-    slopes = (inverse[..., None] * jnp.where(inside[None], chosen, rows)[:, None]).sum(0)
-    precision = jnp.where(inside, (slopes * chosen).sum(0), 1)
-    slopes = jnp.where(inside[None], chosen - slopes / precision[None], slopes)
-    weights = (slopes * own).sum(2)
-    weight = (weights[..., None] * chosen).sum(0)
+    slopes = combined(inverse[..., None], jnp.where(inside[None], chosen, rows)[:, None])
+    precision, weight = jnp.where(inside, combined(slopes, chosen), 1), combined(weights, chosen)
     if data.root is None:
-        unexplained = jnp.where(inside, 1 / precision, 1 - (slopes * rows).sum(0))
-        variance = (unexplained * own[0]).sum(1, keepdims=True)
-        cross = _at(data.matrix, child) - (weights[..., None] * rows).sum(0)
+        unexplained = jnp.where(inside, 1 / precision, 1 - combined(slopes, rows))
+        variance = 1 - combined(weights, block[:-1, -1, :, None])
+        cross = _at(data.matrix, child) - combined(weights, rows)
         gain = jnp.where(inside, weight**2 * unexplained, -(cross**2) / unexplained)
         log_ratio = jnp.log1p(gain / variance)
     else:
+        slopes = jnp.where(inside[None], chosen - slopes / precision[None], slopes)
         roots = _at(data.root, parents)
-        residual = (_at(data.root, child) - (weights[..., None] * roots).sum(0)).T[..., None]
-        others = data.root.T[:, None] - (slopes[:, None] * roots.swapaxes(1, 2)[..., None]).sum(0)
-        unexplained, variance = (others**2).sum(0), (residual**2).sum(0)
-        step = jnp.where(inside, -weight, (others * residual).sum(0) / unexplained)
-        log_ratio = jnp.log(((residual - step[None] * others) ** 2).sum(0) / variance)
+        residual = (_at(data.root, child) - combined(weights, roots)).T[..., None]
+        others = data.root.T[:, None] - combined(slopes[:, None], roots.swapaxes(1, 2)[..., None])
+        unexplained, variance = combined(others, others), combined(residual, residual)
+        step = jnp.where(inside, -weight, combined(others, residual) / unexplained)
+        left = residual - step[None] * others
+        log_ratio = jnp.log(combined(left, left) / variance)
 
     count, sign = present.sum(0)[:, None], jnp.where(inside, -1, 1)
 

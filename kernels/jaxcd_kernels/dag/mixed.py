@@ -76,6 +76,17 @@ def with_causes(adjacency: Pairs, children: Bool[Array | np.ndarray, "*batch cau
     return xp.pad(xp.concatenate([adjacency, children], axis=-2), margins)
 
 
+def as_dag(
+    adjacency: Array, covariances: Array, num_leaves: int, most: int | None
+) -> tuple[Array, Array, Array]:
+    """One traced graph as a DAG with ``most`` common causes, its pairs, and if they all had room."""
+    pairs = (covariances | covariances.T) & ~np.eye(len(adjacency), dtype=bool)
+    dag, rest = absorbed(adjacency, pairs, num_leaves)
+    children = common_causes(rest, len(dag) if most is None else max(most, 1))[0]
+    given = (children[:, :, None] & children[:, None]).any(0)
+    return with_causes(dag, children), pairs, (given | ~rest).all()
+
+
 def _meet(first: Any, second: Any) -> Any:
     """Whether column i of the first and column j of the second share a row."""
     return first.swapaxes(-1, -2).astype(np.float32) @ second.astype(np.float32) > 0

@@ -79,8 +79,8 @@ def by_group(
     """
     count, spare = len(group), max(lanes for _, lanes in works)
     member = group[:, None] == jnp.arange(len(works), dtype=group.dtype)[None]
-    ranks = _running_counts(member)
-    starts = jnp.cumsum(ranks[-1]) - ranks[-1]
+    ranks = jnp.cumsum(member, axis=0, dtype=jnp.int32)
+    starts = jnp.cumsum(ranks[-1], dtype=jnp.int32) - ranks[-1]
     place = jnp.where(member, starts[None] + ranks, 0).sum(1, dtype=jnp.int32) - 1
     place = jnp.where(place < 0, count + spare, place)
     numbers = jnp.arange(count, dtype=jnp.int32)
@@ -98,7 +98,3 @@ def by_group(
 
         results = lax.fori_loop(jnp.int32(0), -(-size // lanes), fill, results)
     return results.at[place].get(mode="promise_in_bounds")
-
-
-def _running_counts(member: Array) -> Array:
-    return jnp.cumsum(member, axis=0, dtype=jnp.int32)

@@ -9,14 +9,29 @@ from functools import reduce
 from itertools import pairwise
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+
+from jaxcd_kernels.linalg.batches import for_cpu
 
 HIGHEST = lax.Precision.HIGHEST
 # Above this many multiplications a lane, a library product repays its transposes.
 _LARGE_PRODUCT = 4096
 # On a CPU, XLA fuses a product into a sum of up to this many rows, and otherwise stores it first.
+_WRITTEN_OUT = 128
 _FUSED_ROWS, _MOST_PIECES = 32, 20
+# The largest matrices whose elimination a GPU unrolls, and whose paths are summed by squaring.
+_UNROLLED, _SQUARED = 6, 4
+
+
+def summed(array: Array, axis: int = 0) -> Array:
+    """A sum that XLA fuses with its terms.
+
+    On a CPU it hands a plain sum to a library, which is several times slower on these shapes. That
+    can be turned off for our own programs, but not inside a caller's.
+    """
+    return lax.reduce(array, np.zeros((), array.dtype), lambda total, term: total - -term, (axis,))
 
 
 def transpose(matrix: Float[Array, "i j lanes"]) -> Float[Array, "j i lanes"]:
@@ -30,23 +45,30 @@ def matmul(
     """Multiply each lane's matrices."""
     if left.shape[0] * left.shape[1] * right.shape[1] > _LARGE_PRODUCT:
         return jnp.einsum("ijl,jkl->ikl", left, right, precision=HIGHEST)
-    return (transpose(left)[:, :, None] * right[:, None]).sum(0)
+    return summed(transpose(left)[:, :, None] * right[:, None])
+
+
+def combined(left: Float[Array, "i *rest"], right: Float[Array, "i *others"]) -> Array:
+    """``(left * right).sum(0)``, written out so that it fuses under any options of the compiler."""
+    if not 0 < len(left) <= _WRITTEN_OUT:
+        return summed(left * right)
+    return reduce(jnp.add, (left[index] * right[index] for index in range(len(left))))
 
 
 def row_dot(
-    left: Float[Array, "i j lanes"], right: Float[Array, "i j lanes"]
+    left: Float[Array, "i j lanes"], right: Float[Array, "#i j #lanes"]
 ) -> Float[Array, "i lanes"]:
     """The diagonal of ``left @ right.T`` in each lane."""
-    return (left * right).sum(1)
+    return summed(left * right, 1)
 
 
-def dot(left: Float[Array, "i lanes"], right: Float[Array, "i lanes"]) -> Float[Array, " lanes"]:
+def dot(left: Float[Array, "i *rest"], right: Float[Array, "i *others"]) -> Array:
     """The inner product in each lane."""
-    pieces = -(-len(left) // _FUSED_ROWS)
-    if pieces > _MOST_PIECES:
+    pieces = -(-len(left) // (_FUSED_ROWS // 2 if left.ndim == 2 else _FUSED_ROWS))
+    if pieces > _MOST_PIECES or not for_cpu():
         pieces = 1
     cuts = [len(left) * index // pieces for index in range(pieces + 1)]
-    return reduce(jnp.add, ((left[i:j] * right[i:j]).sum(0) for i, j in pairwise(cuts)))
+    return reduce(jnp.add, (summed(left[i:j] * right[i:j]) for i, j in pairwise(cuts)))
 
 
 def shared_matmul(
@@ -72,7 +94,7 @@ def invert(
     """
     size = matrix.shape[0]
 
-    def sweep(current: Array, index: Array) -> tuple[Array, Array]:
+    def sweep(current: Array, index: Array | int) -> tuple[Array, Array]:
         here = jnp.arange(size) == index
         row = lax.dynamic_index_in_dim(current, index, 0, keepdims=False)
         column = lax.dynamic_index_in_dim(current, index, 1)
@@ -81,5 +103,30 @@ def invert(
         rest = jnp.where(here[None, :, None], 0, current) - column * row
         return jnp.where(here[:, None, None], row, rest), pivot[0]
 
-    inverse, pivots = lax.scan(sweep, matrix, jnp.arange(size, dtype=jnp.uint32))
-    return inverse, jnp.log(pivots).sum(0)
+    if 0 < size <= _UNROLLED and not for_cpu():
+        found = []
+        for index in range(size):
+            matrix, pivot = sweep(matrix, index)
+            found.append(pivot)
+        pivots = jnp.stack(found)
+    else:
+        matrix, pivots = lax.scan(sweep, matrix, jnp.arange(size, dtype=jnp.uint32))
+    return matrix, log_sum(jnp.where(pivots > 0, pivots, jnp.nan))
+
+
+def path_sums(weights: Float[Array, "n n lanes"]) -> Float[Array, "n n lanes"]:
+    """The inverse of ``I - weights`` for a DAG. A small one takes fewer kernels by squaring."""
+    if len(weights) > _SQUARED:
+        return invert(identity(weights) - weights)[0]
+    total = identity(weights) + weights
+    for _ in range(1, (len(weights) - 1).bit_length()):
+        weights = matmul(weights, weights)
+        total += matmul(total, weights)
+    return total
+
+
+def log_sum(values: Float[Array, "n lanes"]) -> Float[Array, " lanes"]:
+    """The sum of the logs of variances, by products of as many as stay in range."""
+    factors = 4 if values.dtype == jnp.float32 else 16
+    pieces = (values[low : low + factors] for low in range(0, max(len(values), 1), factors))
+    return reduce(jnp.add, (jnp.log(piece.prod(0)) for piece in pieces))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt
 
-from jaxcd_kernels.linalg.lanes import dot
+from jaxcd_kernels.linalg.lanes import dot, transpose
 
 _SUFFICIENT_DECREASE = 1e-4
 # Parameters are on a standardised scale, where a longer move only leaves the basin.
@@ -21,53 +21,62 @@ _LONGEST_MOVE = 0.5
 class Evaluation(NamedTuple):
     """An objective's value and gradient, and a positive guess at its Hessian's diagonal.
 
-    ``notes`` are the caller's own figures, kept for the best point.
+    ``note`` is the caller's own figure, kept for the best point.
     """
 
     value: Float[Array, " lanes"]
     gradient: Float[Array, "size lanes"]
     curvature: Float[Array, "size lanes"]
-    notes: Float[Array, "notes lanes"]
+    note: Float[Array, " lanes"]
 
 
 class History(NamedTuple):
-    """A ring of recent moves and gradient changes. A zero weight marks an empty slot.
+    """A ring of recent moves and gradient changes, as in Byrd, Nocedal and Schnabel (1994).
 
     It only steers the search, so single precision serves and halves the memory traffic.
     """
 
     moves: Float[Array, "memory size lanes"]
     changes: Float[Array, "memory size lanes"]
-    weights: Float[Array, "memory lanes"]
+    #: The inverse of the triangle of each move's products with its own and later changes. An empty
+    #: slot has a row and a column of zeros.
+    inverse: Float[Array, "memory memory lanes"]
+    #: Each move's product with its own change, and with the gradient.
+    bends: Float[Array, "memory lanes"]
+    slopes: Float[Array, "memory lanes"]
     newest: UInt[Array, ""]
 
 
 class State(NamedTuple):
-    """The best point of each lane so far, and the move to try next."""
+    """The best point of each lane so far, and the move to try next, with its slope."""
 
     position: Float[Array, "size lanes"]
     value: Float[Array, " lanes"]
     gradient: Float[Array, "size lanes"]
-    notes: Float[Array, "notes lanes"]
+    note: Float[Array, " lanes"]
     move: Float[Array, "size lanes"]
+    slope: Float[Array, " lanes"]
     history: History
     num_steps: Int[Array, " lanes"]
     done: Bool[Array, " lanes"]
     converged: Bool[Array, " lanes"]
 
 
-def init(position: Float[Array, "size lanes"], *, memory: int, num_notes: int) -> State:
+def init(position: Float[Array, "size lanes"], *, memory: int) -> State:
     """A state whose first step evaluates ``position`` itself."""
-    zeros = jnp.zeros_like(position)
+    zeros = jnp.zeros_like(position, jnp.float32)
     ring = jnp.zeros((memory, *position.shape), jnp.float32)
     never = jnp.zeros(position.shape[1], bool)
     return State(
         position=position,
         value=jnp.full_like(position[0], jnp.inf),
         gradient=zeros,
-        notes=jnp.zeros_like(position, shape=(num_notes, position.shape[1])),
+        note=jnp.zeros_like(position[0]),
         move=zeros,
-        history=History(ring, ring, ring[:, 0], jnp.uint32(0)),
+        slope=zeros[0],
+        history=History(
+            ring, ring, ring[:, :1].repeat(memory, 1), *[ring[:, 0]] * 2, jnp.uint32(0)
+        ),
         num_steps=never.astype(jnp.int32),
         done=never,
         converged=never,
@@ -75,18 +84,22 @@ def init(position: Float[Array, "size lanes"], *, memory: int, num_notes: int) -
 
 
 def restart(
-    state: State, lanes: Bool[Array, " lanes"], position: Float[Array, "size lanes"]
+    state: State,
+    lanes: Bool[Array, " lanes"],
+    position: Float[Array, "size lanes"],
+    forget: Bool[Array, " lanes"],
 ) -> State:
-    """Begin afresh from ``position`` in the chosen lanes."""
+    """Begin again from ``position`` in some lanes, and drop the history of those to ``forget``."""
     chosen = lanes[None]
     history = state.history
     return State(
         position=jnp.where(chosen, position, state.position),
         value=jnp.where(lanes, jnp.inf, state.value),
         gradient=jnp.where(chosen, 0, state.gradient),
-        notes=state.notes,
+        note=state.note,
         move=jnp.where(chosen, 0, state.move),
-        history=history._replace(weights=jnp.where(chosen, 0, history.weights)),
+        slope=jnp.where(lanes, 0, state.slope),
+        history=history._replace(inverse=jnp.where(forget[None, None], 0, history.inverse)),
         num_steps=jnp.where(lanes, 0, state.num_steps),
         done=state.done & ~lanes,
         converged=state.converged & ~lanes,
@@ -105,25 +118,26 @@ def step(
     a decrease above ``tolerance``. A value that is not finite is a rejection.
     """
     trial = state.position + state.move
-    value, gradient, curvature, notes = objective(trial)
-    slope = (state.gradient * state.move).sum(0)
-    steepness = (gradient * gradient / curvature).sum(0)
+    value, gradient, curvature, note = objective(trial)
+    gradient, reach = gradient.astype(jnp.float32), 1 / curvature.astype(jnp.float32)
+    slope, steepness = state.slope, dot(gradient, gradient * reach)
     accept = (value <= state.value + _SUFFICIENT_DECREASE * slope) & jnp.isfinite(value + steepness)
     accept &= ~state.done
 
-    change = jnp.where(accept[None], gradient - state.gradient, 0)
-    bend = (state.move * change).sum(0)
+    gradient = jnp.where(accept[None], gradient, state.gradient)
+    change = gradient - state.gradient
+    bend = dot(state.move, change)
     convex = bend > -1e-3 * slope
-    history = _remember(state.history, state.move, change, jnp.where(convex, 1 / bend, 0))
-    scale = jnp.where(convex, bend / (change * change / curvature).sum(0), 0.7)
-    direction = -_solve(history, gradient, scale[None] / curvature)
-    promised = -(gradient * direction).sum(0)
+    history = _remember(state.history, state.move, change, gradient, jnp.where(convex, bend, 0))
+    scale = jnp.where(convex, bend / dot(change, change * reach), 0.7)
+    direction = -_solve(history, gradient, scale[None] * reach)
+    promised = -dot(gradient, direction)
 
     # Where the objective bent downwards the model underestimates the step: go further.
     stretch = jnp.where(convex, 1, jnp.maximum(1, -2 * slope / promised))
     stretch = jnp.minimum(stretch, _LONGEST_MOVE / jnp.abs(direction).max(0))
     parabola = jnp.nan_to_num(-slope / (2 * (value - state.value - slope)))
-    shrink = jnp.clip(parabola, 0.1, 0.5)
+    shrink = jnp.clip(parabola, 0.1, 0.5).astype(jnp.float32)
 
     flat = accept & (promised < tolerance) & (steepness < tolerance)
     # Rounding hides any smaller decrease, so a stalled lane is judged more leniently.
@@ -132,9 +146,10 @@ def step(
     return State(
         position=jnp.where(accept[None], trial, state.position),
         value=jnp.where(accept, value, state.value),
-        gradient=jnp.where(accept[None], gradient, state.gradient),
-        notes=jnp.where(accept[None], notes, state.notes),
+        gradient=gradient,
+        note=jnp.where(accept, note, state.note),
         move=jnp.where(accept[None], stretch[None] * direction, shrink[None] * state.move),
+        slope=jnp.where(accept, -stretch * promised, shrink * slope),
         history=history,
         num_steps=num_steps,
         done=state.done | flat | stalled | (num_steps >= max_steps),
@@ -144,29 +159,31 @@ def step(
     )
 
 
-def _remember(history: History, move: Array, change: Array, weight: Array) -> History:
-    slot = (history.newest + 1) % len(history.weights)
-    moves, changes, weights = (
-        lax.dynamic_update_index_in_dim(ring, entry.astype(ring.dtype), slot, 0)
-        for ring, entry in zip(history, (move, change, weight), strict=False)
+def _remember(
+    history: History, move: Array, change: Array, gradient: Array, bend: Array
+) -> History:
+    """Replace the oldest pair. A bend of zero leaves its slot empty."""
+    slot = (history.newest + 1) % len(history.bends)
+    moves, changes = (
+        lax.dynamic_update_index_in_dim(ring, entry, slot, 0)
+        for ring, entry in zip(history, (move, change), strict=False)
     )
-    return History(moves, changes, weights, slot)
+    here = (jnp.arange(len(moves), dtype=slot.dtype) == slot)[:, None]
+    slopes = dot(transpose(moves), gradient[:, None])
+    kept = jnp.where(here[:, None] | here[None], 0, history.inverse)
+    column = jnp.where(here, 1, -dot(transpose(kept), (slopes - history.slopes)[:, None]))
+    inverse = jnp.where(
+        here[None], jnp.where(bend[None] > 0, column / bend[None], 0)[:, None], kept
+    )
+    return History(
+        moves, changes, inverse, jnp.where(here, bend[None], history.bends), slopes, slot
+    )
 
 
 def _solve(history: History, gradient: Array, diagonal: Array) -> Array:
-    """Apply the inverse Hessian estimate by the two-loop recursion (Nocedal, 1980)."""
-    memory = len(history.weights)
-    slots = (history.newest + 1 + jnp.arange(memory, dtype=jnp.uint32)) % memory
-
-    def backward(vector: Array, slot: Array) -> tuple[Array, Array]:
-        alpha = history.weights[slot] * dot(history.moves[slot], vector)
-        return vector - alpha[None] * history.changes[slot], alpha
-
-    def forward(vector: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
-        slot, alpha = entry
-        beta = history.weights[slot] * dot(history.changes[slot], vector)
-        return vector + (alpha - beta)[None] * history.moves[slot], None
-
-    vector, alphas = lax.scan(backward, gradient.astype(jnp.float32), slots, reverse=True)
-    vector, _ = lax.scan(forward, vector * diagonal.astype(jnp.float32), (slots, alphas))
-    return vector.astype(gradient.dtype)
+    """Apply the inverse Hessian estimate, in four passes over the history whatever its length."""
+    moves, changes, inverse, bends, slopes, _ = history
+    first = dot(transpose(inverse), slopes[:, None])
+    vector = diagonal * (gradient - dot(first[:, None], changes))
+    rest = bends * first - dot(transpose(changes), vector[:, None])
+    return vector + dot(dot(inverse, rest[:, None])[:, None], moves)

@@ -4,7 +4,7 @@ Most fits take about thirty steps and a few take hundreds. A lane that finishes 
 next task, so the slow ones do not hold the rest.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -40,6 +40,8 @@ class Fits(NamedTuple):
     slack: Float[Array, " tasks"]
     converged: Bool[Array, " tasks"]
     position: Float[Array, "tasks size"]
+    #: The steps for which it held a lane.
+    num_steps: Int[Array, " tasks"]
 
 
 class _Loop(NamedTuple):
@@ -72,7 +74,6 @@ def fit_batch(
     deviance and has not converged.
     """
     dtype = sample.correlation.dtype
-    objective = objectives.factor if layout.num_leaves else objectives.dense
 
     def advance(loop: _Loop) -> _Loop:
         released = loop.state.done & loop.in_barrier
@@ -86,57 +87,74 @@ def fit_batch(
         # Some optima are far from the barrier's path, so one start in four goes without.
         wanted = (start >= 0) & (start % 4 != 3) & starts.cross_loaded(layout, parents).any(0)
         in_barrier = jnp.where(loop.state.done, taken & wanted, loop.in_barrier)
+        if layout.num_leaves:
+            in_barrier = jnp.zeros_like(in_barrier)
 
         free = structure(layout, parents, dtype)
-        evaluate = partial(objective, layout, sample, free, _BARRIER * in_barrier.astype(dtype))
+        evaluate = objectives.of(layout, sample, free, _BARRIER * in_barrier.astype(dtype))
         goal = jnp.where(in_barrier, jnp.maximum(_BARRIER_TOLERANCE, tolerance), tolerance)
         limit = jnp.where(in_barrier, _BARRIER_STEPS, max_steps)
-        state = lax.fori_loop(
-            0,
-            _STEPS_PER_ROUND,
-            lambda _, state: lbfgs.step(evaluate, state, goal, limit),
-            lbfgs.restart(loop.state, taken | released, position),
-        )
-        deviance = jnp.where(jnp.isfinite(state.value), state.notes[0], jnp.inf)
-        latest = Fits(deviance, state.notes[1], state.converged, state.position.T)
+        state = lbfgs.restart(loop.state, taken | released, position, taken)
+        with jax.named_scope("steps"):
+            state = lax.fori_loop(
+                0,
+                _STEPS_PER_ROUND,
+                lambda _, state: lbfgs.step(evaluate, state, goal, limit),
+                state,
+            )
+        deviance = jnp.where(jnp.isfinite(state.value), state.note, jnp.inf)
+        steps = jnp.take(loop.fits.num_steps, task, mode="clip") + _STEPS_PER_ROUND
+        latest = Fits(deviance, None, state.converged, state.position.T, steps)  # type: ignore[arg-type]
         fits = jax.tree.map(lambda old, new: old.at[task].set(new, mode="drop"), loop.fits, latest)
         return _Loop(state, task, in_barrier, loop.next_task + taken.sum(dtype=jnp.int32), fits)
 
-    position = _starting_positions(layout, num_lanes, sample, table, tasks, num_tasks)
+    def begin(parents: Array, start: Array, given: Array) -> tuple[Array]:
+        fresh = starts.start(layout, sample, table, parents, start)
+        chosen = jnp.where(start[None] < 0, given, fresh)
+        return (objectives.straightened(layout, structure(layout, parents, dtype), chosen),)
+
+    def end(parents: Array, _: Array, position: Array) -> tuple[Array, Array]:
+        free = structure(layout, parents, dtype)
+        plain = objectives.straightened(layout, free, position, undo=True)
+        return objectives.slack(layout, sample, free, plain), plain
+
+    (position,) = _updated(
+        begin, (tasks.parents, tasks.start), (tasks.position,), num_lanes, num_tasks
+    )
     unknown = jnp.full(len(position), jnp.inf, dtype)
     # Cross-loadings make curved valleys, which a longer memory follows in fewer steps.
     memory = 6 if layout.single_parent else 10
-    state = lbfgs.init(position[:num_lanes].T, memory=memory, num_notes=2)
+    state = lbfgs.init(position[:num_lanes].T, memory=memory)
     first = _Loop(
         state._replace(done=~state.done),
         task=state.num_steps,
         in_barrier=state.done,
         next_task=jnp.int32(0),
-        fits=Fits(unknown, unknown, jnp.zeros(len(position), bool), position),
+        fits=Fits(unknown, None, jnp.zeros(len(position), bool), position, 0 * tasks.start),
     )
-    return lax.while_loop(
+    fits = lax.while_loop(
         lambda loop: (loop.next_task < num_tasks) | (~loop.state.done | loop.in_barrier).any(),
         advance,
         first,
     ).fits
+    slack, position = _updated(
+        end, (tasks.parents,), (unknown, fits.position), num_lanes, num_tasks
+    )
+    return fits._replace(slack=slack, position=position)
 
 
-def _starting_positions(
-    layout: Layout,
-    num_lanes: int,
-    sample: objectives.Sample,
-    table: starts.Seeds,
-    tasks: Tasks,
-    num_tasks: Array | int,
-) -> Float[Array, "tasks size"]:
-    def fill(block: Array, position: Array) -> Array:
+def _updated(
+    function: Callable[..., tuple], given: tuple, old: tuple, num_lanes: int, num_tasks: Array | int
+) -> tuple:
+    """Replace the leading rows of ``old`` by ``function(*given, *old)``, which has lanes last."""
+
+    def fill(block: Array, rows: tuple) -> tuple:
         offset = block * num_lanes
-        parents, start, given = (
-            jnp.moveaxis(lax.dynamic_slice_in_dim(part, offset, num_lanes), 0, -1)
-            for part in (tasks.parents, tasks.start, position)
+        some = (lax.dynamic_slice_in_dim(part, offset, num_lanes) for part in (*given, *rows))
+        found = function(*(jnp.moveaxis(part, 0, -1) for part in some))
+        return tuple(
+            lax.dynamic_update_slice_in_dim(whole, part.T, offset, 0)
+            for whole, part in zip(rows, found, strict=True)
         )
-        fresh = starts.start(layout, sample, table, parents, start)
-        chosen = jnp.where(start[None] < 0, given, fresh)
-        return lax.dynamic_update_slice_in_dim(position, chosen.T, offset, 0)
 
-    return lax.fori_loop(0, -(-num_tasks // num_lanes), fill, tasks.position)
+    return lax.fori_loop(0, -(-num_tasks // num_lanes), fill, old)

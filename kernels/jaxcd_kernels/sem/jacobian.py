@@ -5,6 +5,7 @@ arithmetic modulo a prime. That needs no threshold, and is the same in every pre
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from jaxcd_kernels.dag.acyclic import as_edges
 from jaxcd_kernels.dag.gaussian import check_shapes
+from jaxcd_kernels.sem.layout import Layout
 
 # The largest prime for which two products still sum within 32 bits.
 _PRIME = 46337
@@ -30,17 +33,18 @@ def dimension(
 
     It is the number of edges plus ``num_measured`` when every parameter is identified, and
     less otherwise. Time and memory grow with ``max_edges``, which by default allows a
-    complete graph: set it for large sparse graphs. A graph with more edges gets -1.
+    complete graph: set it for large sparse graphs. A graph with more edges, or with an entry
+    besides 0 and 1, gets -1.
 
     >>> two_items = jnp.zeros((3, 3), bool).at[2, :2].set(True)
     >>> int(dimension(two_items, 2))
     3
     """
-    adjacency = jnp.asarray(adjacency) != 0
-    check_shapes("adjacency", adjacency.shape, num_measured)
+    check_shapes("adjacency", jnp.shape(adjacency), num_measured)
+    adjacency, whole = as_edges(adjacency)
     num_nodes, num_edges = len(adjacency), adjacency.sum(dtype=jnp.int32)
     if num_nodes == num_measured:
-        return num_edges + num_measured
+        return jnp.where(whole, num_edges + num_measured, -1)
     if max_edges is None:
         max_edges = num_nodes * (num_nodes - 1) // 2
 
@@ -55,7 +59,30 @@ def dimension(
         lambda values: _rank(_jacobian(adjacency, max_edges, *values), num_edges + num_measured),
         point,
     )
-    return jnp.where(num_edges <= max_edges, ranks.max(), -1)
+    return jnp.where(whole & (num_edges <= max_edges), ranks.max(), -1)
+
+
+def closed_form(layout: Layout, parents: Bool[Any, "nodes core lanes"]) -> tuple[Any, Any]:
+    """Each graph's count of parameters, and whether that is its dimension. NumPy or JAX.
+
+    Let the measured variables be leaves, and call one *pure* if it has a single parent. A
+    latent with three pure children, or two and a latent neighbour, has identified loadings.
+    If every latent does, their covariance is identified, and with it all other parameters.
+    A pair of variables alone under an isolated latent has one parameter too many.
+    """
+    measured = layout.num_measured
+    count = parents.sum((0, 1), dtype=np.int32) + measured
+    if not layout.num_leaves:
+        return count, count < 0
+    loadings, core = parents[:measured], parents[measured:]
+    pure = children = loadings.sum(0, dtype=np.int16)
+    if not layout.single_parent:
+        single = loadings.sum(1, dtype=np.int8, keepdims=True) == 1
+        pure = (loadings & single).sum(0, dtype=np.int16)
+    linked = core.any(0) | core.any(1)
+    lone_pair = (children == 2) & (pure == 2) & ~linked
+    proven = (pure + linked >= 3) | lone_pair | ((children == 0) & ~linked)
+    return count - lone_pair.sum(0, dtype=np.int32), proven.all(0)
 
 
 def _jacobian(

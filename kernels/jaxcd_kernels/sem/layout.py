@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxcd_kernels.linalg.lanes import identity, invert, matmul, transpose
+from jaxcd_kernels.linalg.lanes import identity, invert, matmul, path_sums, transpose
 
 
 class Layout(NamedTuple):
@@ -72,6 +72,8 @@ class Structure(NamedTuple):
     core_on_noise: Float[Array, "core core lanes"]
     leaf_on_value: Float[Array, "leaves core lanes"]
     leaf_on_noise: Float[Array, "leaves core lanes"]
+    #: The first of each leaf's edges on a value.
+    leaf_first: Float[Array, "leaves core lanes"]
     shared: Float[Array, "leaves shared lanes"]
 
 
@@ -92,12 +94,14 @@ def structure(
     core = edges[leaves:]
     unshared = matmul(1 - edges, transpose(core))
     on_noise = edges * acts_on_noise(unshared, parents[leaves:].any(1)[None])
-    on_value = edges - on_noise
+    on_value, place = edges - on_noise, jnp.arange(len(core), dtype=dtype)[None, :, None]
     return Structure(
         on_value[leaves:],
         on_noise[leaves:] + identity(core),
         on_value[:leaves],
         on_noise[:leaves],
+        on_value[:leaves]
+        * (place == jnp.where(on_value[:leaves] > 0, place, len(core)).min(1)[:, None]),
         shared.astype(dtype),
     )
 
@@ -129,7 +133,7 @@ def core_effects(
     free: Structure, core: Float[Array, "core core lanes"]
 ) -> tuple[Float[Array, "core core lanes"], Float[Array, "core core lanes"]]:
     """The sums over paths within the core, and each core node as a mix of unit noises."""
-    paths, _ = invert(identity(core) - free.core_on_value * core)
+    paths = path_sums(free.core_on_value * core)
     return paths, matmul(paths, free.core_on_noise * core)
 
 

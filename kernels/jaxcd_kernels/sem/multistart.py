@@ -31,6 +31,7 @@ class Policy(NamedTuple):
     per_dissent: ArrayLike
     most_starts: ArrayLike
     same: ArrayLike
+    rough: ArrayLike
     tolerance: ArrayLike
     final_steps: ArrayLike
     polish_below: ArrayLike
@@ -85,7 +86,7 @@ def best_fits(
         served = (wanted > next_start) & (ends <= room)
         num_tasks = jnp.where(served, ends, 0).max()
         graph = jnp.searchsorted(ends, places, side="right").astype(jnp.int32)
-        start = (wanted - ends)[graph] + places
+        start = ((wanted - ends)[graph] + places).astype(jnp.int32)
         fits = fit_batch(
             layout,
             num_lanes,
@@ -93,8 +94,13 @@ def best_fits(
             table,
             Tasks(graphs.parents[graph], start, best.position[graph]),
             num_tasks,
-            jnp.where(polishing, policy.finest, policy.tolerance),
+            jnp.where(
+                starting, policy.rough, jnp.where(polishing, policy.finest, policy.tolerance)
+            ),
             jnp.where(starting, _FIRST_STEPS, policy.final_steps),
+        )
+        fits = fits._replace(
+            converged=fits.converged & (~starting | (policy.rough <= policy.tolerance))
         )
 
         graph = jnp.where(places < num_tasks, graph, count)
@@ -104,7 +110,10 @@ def best_fits(
         )
         better = served & ((least < merit(best)) | ~starting)
         new = jax.tree.map(lambda *both: _chosen(better, both[0][winner], both[1]), fits, best)
-        new = new._replace(converged=new.converged | (polishing & best.converged))
+        new = new._replace(
+            converged=new.converged | (polishing & best.converged),
+            num_steps=best.num_steps.at[graph].add(fits.num_steps, mode="drop"),
+        )
 
         above = (start >= 0) & (fits.deviance > new.deviance[graph] + policy.same)
         overturned = new.deviance < best.deviance - policy.same
@@ -132,7 +141,9 @@ def best_fits(
     unknown = jnp.full(count, jnp.inf, correlation.dtype)
     first = _Loop(
         jnp.int32(_STARTING),
-        Fits(unknown, unknown, jnp.zeros(count, bool), graphs.position),
+        Fits(
+            unknown, unknown, jnp.zeros(count, bool), graphs.position, jnp.zeros(count, jnp.int32)
+        ),
         -graphs.guessed.astype(jnp.int32),
         (graphs.present * policy.first_starts).astype(jnp.int32),
         jnp.zeros(count, jnp.int32),

@@ -1,32 +1,30 @@
 """The maximum-likelihood fit and the BIC of one graph."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxcd_kernels.dag import mixed
-from jaxcd_kernels.dag.acyclic import bit_sets, is_acyclic
+from jaxcd_kernels.dag.acyclic import as_edges, bit_sets, is_acyclic
 from jaxcd_kernels.dag.gaussian import check_shapes, deviance, implied_covariance
 from jaxcd_kernels.dag.regression import regress
+from jaxcd_kernels.linalg.batches import flattened
 from jaxcd_kernels.linalg.cholesky import log_determinant
-from jaxcd_kernels.sem.batch import Fits, lanes_for
+from jaxcd_kernels.sem.batch import Fits
 from jaxcd_kernels.sem.jacobian import dimension
 from jaxcd_kernels.sem.layout import Layout, path_model
-from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
+from jaxcd_kernels.sem.many_graphs import optimised
+from jaxcd_kernels.sem.multistart import Policy
 from jaxcd_kernels.sem.starts import NUM_STARTS
 
 _MAX_STEPS = 1000
 # Only the best start goes on from this tolerance to the finest.
 _ROUGH = 1e-9
-# The lanes of a GPU, in units of those of one core.
-_GPU_LANES = 128
 
 
 class Fit(NamedTuple):
@@ -51,8 +49,9 @@ def fit(
 
     It minimises the discrepancy ``log|Sigma| + trace(inverse(Sigma) S) - log|S| - m`` over
     weights and non-negative noise variances: by regression without latents, and otherwise
-    as the best of ``num_starts`` local optimisations. A cyclic graph, or a covariance that
-    is not positive definite, gets an infinite discrepancy, NaN parameters and ``converged=False``.
+    as the best of ``num_starts`` local optimisations. A cycle, an entry of ``adjacency`` besides 0
+    and 1, or a covariance that is not positive definite gives an infinite discrepancy, NaN
+    parameters and ``converged=False``.
 
     Two promises make it several times faster, and a graph that breaks one fails like a cyclic one.
     ``leaves=True`` says that no measured variable has an effect, as in a factor model.
@@ -66,9 +65,10 @@ def fit(
     >>> [round(abs(weight), 2) for weight in fit(covariance, one_factor).weights[3].tolist()]
     [0.8, 0.6, 0.7, 0.0]
     """
-    covariance, adjacency = jnp.asarray(covariance), jnp.asarray(adjacency) != 0
+    covariance, adjacency = jnp.asarray(covariance), jnp.asarray(adjacency)
     check_shapes("covariance", covariance.shape)
     check_shapes("adjacency", adjacency.shape, len(covariance))
+    adjacency, whole = as_edges(adjacency)
     if not 1 <= num_starts <= NUM_STARTS:
         raise ValueError(f"num_starts is {num_starts}; give a number from 1 to {NUM_STARTS}.")
     measured = len(covariance)
@@ -80,7 +80,7 @@ def fit(
     definite = jnp.isfinite(log_determinant(frozen))
     valid = definite & is_acyclic(bit_sets(adjacency)) & ~adjacency[: layout.num_leaves].any()
     width = len(adjacency) if max_parents is None else max_parents
-    valid &= adjacency.sum(0).max() <= width
+    valid &= whole & (adjacency.sum(0).max() <= width)
     # A failure is fitted as a harmless problem, so that it puts no NaN in a batch's gradient. The
     # matrix must not depend on the graph, or under vmap each graph would get a copy.
     harmless = jnp.eye(measured, dtype=frozen.dtype)
@@ -134,12 +134,11 @@ def bic(
     """
     covariance, fits = jnp.asarray(covariance), jnp.array(True)
     if covariances is not None:
-        adjacency, fits = _as_dag(
-            jnp.asarray(adjacency) != 0,
-            jnp.asarray(covariances) != 0,
-            len(covariance) * leaves,
-            max_covariances,
-        )
+        if jnp.shape(covariances) != jnp.shape(adjacency):
+            raise ValueError(f"covariances has shape {jnp.shape(covariances)}; give adjacency's.")
+        (edges, whole), (pairs, also) = as_edges(adjacency), as_edges(covariances)
+        adjacency, _, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
+        fits = whole & also & room
         max_parents = None
     discrepancy = fit(
         covariance, adjacency, num_starts=num_starts, leaves=leaves, max_parents=max_parents
@@ -153,62 +152,18 @@ def bic(
     return jnp.where(valid, value, jnp.inf)
 
 
-def _as_dag(
-    adjacency: Array, covariances: Array, num_leaves: int, most: int | None
-) -> tuple[Array, Array]:
-    """A DAG with the likelihood of a mixed graph, and whether it had room for every covariance."""
-    if covariances.shape != adjacency.shape:
-        raise ValueError(f"covariances has shape {covariances.shape}; give {adjacency.shape}.")
-    pairs = (covariances | covariances.T) & ~jnp.eye(len(adjacency), dtype=bool)
-    dag, rest = mixed.absorbed(adjacency, pairs, num_leaves)
-    children = mixed.common_causes(rest, len(dag) if most is None else max(most, 1))[0]
-    given = (children[:, :, None] & children[:, None]).any(0)
-    return mixed.with_causes(dag, children), (given | ~rest).all()
-
-
 def _optimise(
     layout: Layout, correlation: Array, adjacency: Array, num_starts: int
 ) -> tuple[Array, Array, Array]:
+    finest = float(jnp.finfo(correlation.dtype).eps) ** 0.8
+    rough = max(_ROUGH, finest)
+    policy = Policy(num_starts, 0, num_starts, 0, rough, rough, _MAX_STEPS, math.inf, finest)
+
+    def queued(correlation: Array, parents: Array) -> Fits:
+        present = jnp.ones(len(parents), bool)
+        return optimised(layout, correlation, parents, present, policy, num_starts)
+
     parents = adjacency[layout.num_leaves :].T
-    fits = _queued(layout, num_starts)(correlation, parents[None])
+    fits = flattened(queued)(correlation, parents[None])
     weights, variance = path_model(layout, parents[:, :, None], fits.position.T)
     return weights[:, :, 0], variance[:, 0], fits.converged[0]
-
-
-def _queued(layout: Layout, num_starts: int) -> Callable[[Array, Array], Fits]:
-    """``best_fits``, which under ``vmap`` queues all graphs, so that none waits for the slowest."""
-
-    device = jax.default_device.value or jax.default_backend()
-    platform = getattr(device, "platform", device)
-
-    def plain(correlation: Array, parents: Array) -> Fits:
-        finest = float(jnp.finfo(correlation.dtype).eps) ** 0.8
-        policy = Policy(
-            first_starts=num_starts,
-            per_dissent=0,
-            most_starts=num_starts,
-            same=0,
-            tolerance=max(_ROUGH, finest),
-            final_steps=_MAX_STEPS,
-            polish_below=math.inf,
-            finest=finest,
-        )
-        present, tasks = jnp.ones(len(parents), bool), len(parents) * num_starts
-        position = jnp.zeros((len(parents), layout.size), correlation.dtype)
-        lanes = min(tasks, lanes_for(layout) * (1 if platform == "cpu" else _GPU_LANES))
-        graphs = Graphs(parents, position, ~present, present)
-        return best_fits(layout, lanes, min(tasks, 32 * lanes), graphs, correlation, policy)
-
-    queued = custom_vmap(plain)
-
-    @queued.def_vmap
-    def _(size: int, batched: list[bool], correlation: Array, parents: Array) -> tuple[Fits, Fits]:
-        if batched[0] or not size:
-            axes = tuple(0 if mapped else None for mapped in batched)
-            fits = jax.vmap(plain, axes)(correlation, parents)
-        else:
-            fits = queued(correlation, parents.reshape(-1, *parents.shape[2:]))
-            fits = jax.tree.map(lambda part: part.reshape(size, -1, *part.shape[1:]), fits)
-        return fits, jax.tree.map(lambda _: True, fits)
-
-    return queued

@@ -20,7 +20,7 @@ _LEAST_PROBABILITY = 1e-12
 
 
 def polychoric(
-    counts: Float[Array, "levels+1 levels+1"], thresholds: Float[Array, "2 levels-1"]
+    counts: Float[Array, "levels+1 levels+1"], thresholds: Float[Array, "2 cuts"]
 ) -> tuple[Float[Array, ""], Float[Array, "levels+1 levels+1"]]:
     """The correlation that maximises a table's likelihood at fixed thresholds, and its influence.
 

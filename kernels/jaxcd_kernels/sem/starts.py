@@ -22,7 +22,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcd_kernels.linalg.lanes import identity, invert, matmul, row_dot, shared_matmul, transpose
+from jaxcd_kernels.linalg.lanes import (
+    identity,
+    matmul,
+    path_sums,
+    row_dot,
+    shared_matmul,
+    summed,
+    transpose,
+)
 from jaxcd_kernels.sem.layout import Layout, Parameters, Structure, core_effects, pack, structure
 from jaxcd_kernels.sem.objectives import Sample
 
@@ -134,7 +142,7 @@ def _proxy_correlations(
     """The correlation of each node with each core node, with proxies for the latents."""
     measured, leaves = layout.num_measured, layout.num_leaves
     correlation, precision = sample
-    paths, _ = invert(identity(edges[leaves:]) - edges[leaves:])
+    paths = path_sums(edges[leaves:])
     children = edges[:measured, measured - leaves :]
     descendants = matmul(edges[:measured], paths)[:, measured - leaves :] > 0.5
     support = jnp.where(children.any(0)[None], children, descendants)
@@ -142,7 +150,7 @@ def _proxy_correlations(
 
     def normalise(proxies: Array) -> tuple[Array, Array]:
         cross = shared_matmul(correlation, proxies)
-        variance = (proxies * cross).sum(0)
+        variance = summed(proxies * cross)
         # XLA would turn a division into this product only when sharding, and round differently.
         scale = lax.rsqrt(jnp.where(variance > 0, variance, 1))[None]
         return proxies * scale, cross * scale

@@ -1,0 +1,292 @@
+"""``Scorer``: the scores of ``score``, as a module for the caller's own compiled code."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxcd.data.covariance import Data, as_covariance
+from jaxcd.data.kinds import Kinds
+from jaxcd.errors import DataError, check_choice, listing
+from jaxcd.likelihood import decomposable
+from jaxcd.likelihood.criterion import Criterion
+from jaxcd.likelihood.prior import StructurePrior
+from jaxcd.runtime import costs
+from jaxcd.statistics import inflation
+from jaxcd_kernels.dag import local_scores, mixed
+from jaxcd_kernels.dag.acyclic import as_edges
+from jaxcd_kernels.dag.local_scores import Correlations, Terms
+from jaxcd_kernels.dag.regression import subset_log_determinants
+from jaxcd_kernels.linalg.batches import flattened
+from jaxcd_kernels.linalg.lanes import HIGHEST
+from jaxcd_kernels.sem import many_graphs
+from jaxcd_kernels.sem.layout import Layout
+
+MODELS = ("observed", "one_factor", "factor", "general")
+
+_MOST_TABULATED = 20
+# In units of the score: the most rounding error that is accepted, and the most that is ignored.
+_TOLERATED, _NEGLIGIBLE = 0.5, 0.1
+
+
+class Scorer(eqx.Module):
+    """Scores of graphs over the data's columns, under ``jit``, ``vmap`` and ``scan``.
+
+    ``model`` promises the graphs' class: ``"observed"`` has no latents, in ``"one_factor"`` each
+    column has one latent parent, in ``"factor"`` any, and in ``"general"`` columns may have effects
+    too. A graph outside it, with a cycle, or with an entry besides 0 and 1 scores infinity.
+    ``criterion`` is ``"bic"``, ``"auto"`` or, without latents, ``"bge"``.
+
+    It works in JAX's default precision at the time that it is built, and refuses data for which
+    that could be wrong by 0.5. Built from traced rows, it takes them as continuous and complete,
+    and gives NaN in place of refusing.
+
+    >>> from jaxcd import datasets
+    >>> scorer = Scorer(datasets.load("holzinger")[["x1", "x2", "x3"]])
+    >>> round(float(scorer(jnp.zeros((3, 3), bool).at[0, 1:].set(True))), 1)
+    2760.9
+    """
+
+    model: str = eqx.field(static=True)
+    _data: Correlations
+    _terms: Terms
+    #: With latents: the weight of the deviance, the price of a parameter, and any prior.
+    _scales: Float[Array, " 2"]
+    _prior: StructurePrior | None
+
+    def __init__(
+        self, data: Data, model: str = "observed", criterion: str = "bic", *, kinds: Kinds = None
+    ) -> None:
+        check_choice("model", model, MODELS)
+        check_choice("criterion", criterion, ("bic", "auto") + ("bge",) * (model == "observed"))
+        build = _of_traced if isinstance(data, jax.core.Tracer) else partial(_of_table, kinds=kinds)
+        parts = jax.tree.map(partial(jnp.asarray, dtype=float), build(data, model, criterion))
+        self.model, (self._data, self._terms, self._scales, self._prior) = model, parts
+
+    def __call__(
+        self,
+        adjacency: Bool[ArrayLike, "*batch nodes nodes"],
+        *,
+        covariances: Bool[ArrayLike, "*batch nodes nodes"] | None = None,
+        max_covariances: int | None = None,
+    ) -> Float[Array, "*batch"]:
+        """The score of each graph. The options are those of ``kernels.bic``."""
+        if covariances is not None and self.model == "observed":
+            raise ValueError("A graph with covariances needs a scorer with model='general'.")
+        if self.model != "observed":
+            pairs = (
+                None
+                if covariances is None
+                else jnp.broadcast_to(jnp.asarray(covariances), jnp.shape(adjacency))
+            )
+            return self._each(partial(_with_latents, most=max_covariances), adjacency, pairs)
+        return self._each(_total, adjacency)
+
+    def local(
+        self, adjacency: Bool[ArrayLike, "*batch nodes nodes"]
+    ) -> Float[Array, "*batch nodes"]:
+        """Each node's term, given its parents. They sum to the score."""
+        self._require(("observed",), "local")
+        return self._each(_local, adjacency)
+
+    def changes(
+        self, adjacency: Bool[ArrayLike, "*batch nodes nodes"]
+    ) -> Float[Array, "*batch nodes nodes"]:
+        """The change in the score from adding or removing each edge; infinite for a cycle."""
+        self._require(("observed",), "changes")
+        return self._each(_changes, adjacency)
+
+    def soft(self, weights: Float[ArrayLike, "*batch nodes nodes"]) -> Float[Array, "*batch"]:
+        """A score that is differentiable in edges from 0 to 1, and is the usual one at a DAG.
+
+        An edge of weight w is a parent that is seen with the reliability w. Cycles are not charged,
+        the diagonal is ignored, and an entry outside that range gives NaN.
+        """
+        self._require(("observed",), "soft")
+
+        def one(weights: Array) -> Array:
+            value = local_scores.soft(self._data, self._terms, weights) + self._terms.base.sum()
+            return jnp.where(((weights >= 0) & (weights <= 1)).all(), value, jnp.nan)
+
+        weights = self._checked(weights).astype(self._scales.dtype)
+        return jnp.vectorize(one, signature="(n,n)->()")(weights)
+
+    def partitions(
+        self,
+        labels: Int[ArrayLike, "*batch measured"],
+        latent_adjacency: Bool[ArrayLike, "*batch latents latents"],
+    ) -> Float[Array, "*batch"]:
+        """The scores of 1-factor structures. A latent without a column is left out, with its edges."""
+        self._require(MODELS[1:], "partitions")
+        labels, among, size = (
+            jnp.asarray(labels),
+            jnp.asarray(latent_adjacency),
+            len(self._data.matrix),
+        )
+        if labels.shape[-1:] != (size,) or among.ndim < 2 or among.shape[-1] != among.shape[-2]:
+            raise ValueError(
+                f"labels has shape {labels.shape} and latent_adjacency {among.shape}; give "
+                f"[..., {size}] and [..., latents, latents]."
+            )
+
+        def whole(labels: Array, among: Array) -> Array:
+            loadings = jnp.arange(len(among))[:, None] == labels[None]
+            used = loadings.any(1)
+            return jnp.pad(
+                jnp.hstack([loadings, among * jnp.outer(used, used)]), ((size, 0), (0, 0))
+            )
+
+        adjacency = jnp.vectorize(whole, signature="(m),(k,k)->(n,n)")(labels, among)
+        return self._each(partial(_with_latents, model="one_factor"), adjacency, None)
+
+    def _require(self, models: tuple[str, ...], method: str) -> None:
+        if self.model not in models:
+            raise ValueError(
+                f"{method} needs a scorer with model={models[0]!r}, not {self.model!r}."
+            )
+
+    def _checked(self, adjacency: ArrayLike) -> Array:
+        if jax.dtypes.canonicalize_dtype(self._scales.dtype) != self._scales.dtype:
+            raise ValueError("This scorer was built in float64. Call it under jax.enable_x64 too.")
+        shape, size = jnp.shape(adjacency), len(self._data.matrix)
+        fewest, most = (
+            size + (self.model in MODELS[1:3]),
+            size if self.model == "observed" else math.inf,
+        )
+        if len(shape) < 2 or shape[-1] != shape[-2] or not fewest <= shape[-1] <= most:
+            raise ValueError(
+                f"The graphs have shape {shape}; give [..., nodes, nodes], with the {size} columns "
+                f"first and then, unless the model is 'observed', the latents."
+            )
+        return jnp.asarray(adjacency)
+
+    def _each(self, function: Callable[..., Array], adjacency: ArrayLike, *others: Any) -> Array:
+        """Apply a function of a flat batch to any leading axes."""
+        shape = (adjacency := self._checked(adjacency)).shape
+        rows = jax.tree.map(lambda part: part.reshape(-1, *shape[-2:]), (adjacency, *others))
+        options = tuple(sorted(getattr(function, "keywords", {}).items()))
+        found = _compiled(getattr(function, "func", function), options, self, rows)
+        return found.reshape((*shape[:-2], *found.shape[1:]))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _compiled(function: Callable[..., Array], options: tuple, scorer: Scorer, rows: tuple) -> Array:
+    def valued(scorer: Scorer, rows: tuple) -> Array:
+        edges, whole = as_edges(rows[0])
+        found = function(scorer, edges, *rows[1:], **dict(options))
+        found = jnp.where(whole.reshape(-1, *[1] * (found.ndim - 1)), found, jnp.inf)
+        return jnp.where(jnp.isnan(scorer._terms.base[0]), jnp.nan, found)
+
+    if not len(rows[0]):
+        some = jax.tree.map(lambda part: jnp.zeros((1, *part.shape[1:]), part.dtype), rows)
+        return valued(scorer, some)[:0]
+    return flattened(valued)(scorer, rows)
+
+
+def _total(scorer: Scorer, adjacency: Array) -> Array:
+    # The bases are far larger than the rest, which they would round.
+    return (
+        local_scores.local(scorer._data, scorer._terms, adjacency).sum(1) + scorer._terms.base.sum()
+    )
+
+
+def _local(scorer: Scorer, adjacency: Array) -> Array:
+    return local_scores.local(scorer._data, scorer._terms, adjacency) + scorer._terms.base[None]
+
+
+def _changes(scorer: Scorer, adjacency: Array) -> Array:
+    return local_scores.changes(scorer._data, scorer._terms, adjacency)
+
+
+def _with_latents(
+    scorer: Scorer, adjacency: Array, pairs: Array | None, most: int | None = None, model: str = ""
+) -> Array:
+    model, size = model or scorer.model, len(scorer._data.matrix)
+    if pairs is None and adjacency.shape[1] == size:
+        return _total(scorer, adjacency)
+    leaves, dags = size * (model != "general"), adjacency
+    valid = ~adjacency[:, :leaves].any((1, 2))
+    if model == "one_factor":
+        valid &= (adjacency[:, :, :size].sum(1) == 1).all(1)
+    if pairs is not None:
+        pairs, whole = as_edges(pairs)
+        dags, pairs, room = jax.vmap(partial(mixed.as_dag, num_leaves=leaves, most=most))(
+            adjacency, pairs
+        )
+        valid &= whole & room
+    layout = Layout(size, dags.shape[1] - size, leaves, model == "one_factor" and pairs is None)
+    count, price = scorer._scales
+    effort = costs.scoring_effort(layout)
+    deviance, dimension = many_graphs.fits(
+        layout, scorer._data.matrix, dags, valid, many_graphs.policy(*effort, count)
+    )
+    rest = count * (deviance - size) + price * (dimension - size)
+    if scorer._prior is not None:
+        rest += scorer._prior.of_graphs(adjacency, pairs) - scorer._prior.groups[size]
+    return rest + scorer._terms.base.sum()
+
+
+def _of_table(data: Data, model: str, criterion: str, kinds: Kinds) -> tuple:
+    covariance = as_covariance(data, kinds=kinds)
+    if covariance.indicators:
+        raise DataError(
+            f"A scorer takes no nominal column, and {listing(covariance.indicators)} is one. Give "
+            "it as 0/1 columns, or use score."
+        )
+    rule = Criterion(covariance, criterion)
+    problem = (rule if model == "observed" else rule.for_items()).problem
+    count, prior = problem.num_samples, problem.prior if criterion == "auto" else None
+    matrix, terms = decomposable.of_problem(problem, criterion)
+    values = np.linalg.eigvalsh(matrix)
+    plain, projected = _errors(values, count)
+    if (error := projected if model == "observed" else plain) > _TOLERATED:
+        raise DataError(
+            f"In {jnp.zeros(()).dtype}, scores of these data could be wrong by {error:.2g}, since n is "
+            f"{count:,.0f} and the condition number {values[-1] / values[0]:,.0f}. Turn on float64 "
+            "with jax.config.update('jax_enable_x64', True) before you build the scorer."
+        )
+    observed = model == "observed"
+    root = np.linalg.cholesky(matrix) if observed and plain > _NEGLIGIBLE else None
+    tabulated = observed and len(matrix) <= _MOST_TABULATED
+    table = subset_log_determinants(matrix) if tabulated else None
+    return Correlations(matrix, root, table), terms, np.array([count, problem.log_samples]), prior
+
+
+def _of_traced(rows: Any, model: str, criterion: str) -> tuple:
+    if rows.ndim != 2 or len(rows) <= rows.shape[1]:
+        raise ValueError(f"The data have shape {rows.shape}; give more rows than columns.")
+    (count, size), centred = rows.shape, rows - rows.mean(0, keepdims=True)
+    spread, weight, prior = jnp.sqrt((centred**2).mean(0)), float(count), None
+    standard, shrinkage = centred / spread[None], decomposable.shrinkage(criterion, count)
+    padded = jnp.vstack(
+        [standard * ((1 - shrinkage) / count) ** 0.5, jnp.eye(size) * shrinkage**0.5]
+    )
+    root = jnp.linalg.qr(padded, mode="r").T
+    matrix = jnp.matmul(root, root.T, precision=HIGHEST)
+    if criterion == "auto":
+        with jax.default_matmul_precision("highest"):
+            tails = inflation.of_complete(standard, jnp.ones(size), matrix).tails  # type: ignore[arg-type]
+        weight /= inflation.overall(tails[np.triu_indices(size, 1)], count) if size > 1 else 1
+        columns = np.arange(size)
+        prior = StructurePrior.default(columns, columns < 0, np.ones((size, size)), math.log(count))
+    terms = decomposable.terms(criterion, size, count, weight, 2 * jnp.log(spread), prior)
+    # With less weight, a perfect fit still has the likelihood of all rows.
+    least = 2 * jnp.log(jnp.abs(jnp.diag(root))).sum()
+    plain, projected = _errors(jnp.linalg.svd(root, compute_uv=False)[::-1] ** 2, weight)
+    refused = ~((projected if model == "observed" else plain) <= _TOLERATED)
+    base = jnp.where(refused, jnp.nan, terms.base + (count - weight) * least / size)
+    scales = jnp.array([weight, math.log(count)])
+    return Correlations(matrix, root), terms._replace(base=base), scales, prior
+
+
+def _errors(eigenvalues: Any, count: Any) -> tuple[Any, Any]:
+    """The rounding error to expect of a score: by elimination, and with a square root."""
+    eps, least = float(jnp.finfo(jnp.zeros(()).dtype).eps), eigenvalues[0]
+    loss = eps * (eigenvalues[-1] / least)
+    return count * eps * (8 + 1 / least), count * (eps * (8 + 3 * least**-0.5) + 10 * loss**2)
