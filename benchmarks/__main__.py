@@ -8,6 +8,7 @@ from benchmarks.measure import machine
 
 _SUITES = {
     "scoring": "jaxcd.score beside semopy and causal-learn",
+    "scorer": "Scorer under jit, beside score, rescoring and dibs-lib",
     "memory": "a million graphs from a generator",
     "searches": "cold searches of simulated data, ten graphs a row",
     "answers": "how often the default recovers the truth, on surveys, treatments and wide tables",
@@ -21,7 +22,7 @@ _SUITES = {
     "npn": "NPN-DAG-HS's grid, beside PC, GES, LiNGAM and BOSS",
     "studies": "the leukemia and Sachs analyses; needs --data",
     "scale": "one core against two, a million rows, and 100 bootstrap searches",
-    "launches": "what each hot loop asks of a GPU, counted from its traced program",
+    "h100": "each hot program, compiled for that card without one; needs the h100 extra",
     "interfaces": "each feature through the kernels, Python and the command line, at three sizes",
     "commands": "the command line, cold and with its compilation cache",
     "gpu": "the accelerator against the CPU; needs no peer, and up to 15 minutes",

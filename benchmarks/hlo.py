@@ -22,6 +22,7 @@ class Cost(NamedTuple):
 
 
 class _Instruction(NamedTuple):
+    shape: str
     bytes: int
     kind: str
     operands: list[str]
@@ -51,20 +52,20 @@ class Program:
                     for bits, axes in _ARRAY.findall(shape)
                 )
                 names = re.findall(r"%([\w.-]+)", operands)
-                body[name] = _Instruction(size, kind, names, attributes)
+                body[name] = _Instruction(shape, size, kind, names, attributes)
 
     def whole(self) -> Cost:
         """One call."""
         return self._cost(self._entry)
 
-    def trip(self, scope: str) -> Cost:
-        """One trip of the first loop that stands directly in this ``jax.named_scope``."""
-        return next(
-            self._cost(one.callee("body"))
-            for body in self._computations.values()
-            for one in body.values()
-            if one.kind == "while" and f'{scope}/while"' in one.attributes
-        )
+    def trip(self, scope: str) -> tuple[Cost, int] | None:
+        """One trip of the loop that stands directly in a ``jax.named_scope``, and its lanes."""
+        for body in self._computations.values():
+            for one in body.values():
+                if one.kind == "while" and f'{scope}/while"' in one.attributes:
+                    lanes = re.findall(r"pred\[(\d+)\]", one.shape)[0]
+                    return self._cost(one.callee("body")), int(lanes)
+        return None
 
     def _cost(self, computation: str) -> Cost:
         body, parts = self._computations[computation], [Cost()]

@@ -84,7 +84,8 @@ class Target(NamedTuple):
         required, allowed, before = (mask[np.ix_(owners, owners)] for mask in rules)
         before[:, size:], before[size:, :size] = False, True
         member = np.array([owners == names.index(name) for name in indicators])
-        note = " ".join(filter(None, (columns.coding_note(table), column_kinds.sentence(found))))
+        coding = columns.coding_note(columns.word_pairs(table))
+        note = " ".join(filter(None, (coding, column_kinds.sentence(found))))
         return cls(
             names,
             owners,

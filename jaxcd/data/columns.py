@@ -46,14 +46,16 @@ def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
             "Each row must be an observation and each column a variable."
         )
     check_distinct(frame.columns)
-    values = np.empty(frame.shape, order="F")
-    text = {}
-    for index, (name, column) in enumerate(frame.items()):
+    values, text = np.empty(frame.shape, order="F"), {}
+    numeric = np.array([dtype.kind in "biuf" for dtype in frame.dtypes])
+    values[:, numeric] = frame.loc[:, numeric].to_numpy(float, na_value=np.nan)
+    for index in np.flatnonzero(~numeric):
+        name, column = frame.columns[index], frame.iloc[:, index]
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
             column = column.cat.codes.where(column.notna())
         elif pair := two_words(column):
             column = folded(column).map({pair[0]: 0.0, pair[1]: 1.0})
-        elif column.dtype.kind not in "biuf":
+        else:
             plain = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
             parsed = pd.to_numeric(column, errors="coerce") if plain else column.map({})
             if (unread := column[parsed.isna() & column.notna()]).size:
@@ -88,16 +90,22 @@ def _text_error(frame: pd.DataFrame, examples: dict[str, object]) -> DataError:
     row = (frame[name] == example).idxmax()
     return DataError(
         f"Text in column {listing(examples)}: {name!r} holds {str(example)[:40]!r}, which is not "
-        f"a number, in row {row}. Delete that row if it is a second header. Choose the numeric columns "
-        "(--columns or --exclude on the command line), leave "
+        f"a number, in row {row}. Delete that row if it is a second header. Choose the numeric "
+        "columns (--columns or --exclude on the command line), leave "
         "missing cells empty, or replace the labels of ordered answers by numbers. A batch or a "
         f"site can be declared nominal: kinds={{{name!r}: 'nominal'}}, or --kinds NAME=nominal."
     )
 
 
-def coding_note(frame: pd.DataFrame) -> str:
+def word_pairs(frame: pd.DataFrame) -> dict[str, tuple[str, ...]]:
+    """``two_words`` of each column that has them."""
+    text = (name for name, dtype in frame.dtypes.items() if dtype.kind == "O")
+    return {name: tuple(pair) for name in text if (pair := two_words(frame[name]))}
+
+
+def coding_note(words: dict[str, tuple[str, ...]]) -> str:
     """Which word counts as 1 in each column of two-valued text."""
-    ones = [f"{name} is {pair[1]!r}" for name, one in frame.items() if (pair := two_words(one))]
+    ones = [f"{name} is {pair[1]!r}" for name, pair in words.items()]
     return f"Coded as 1: {', '.join(ones)}." * bool(ones)
 
 

@@ -206,8 +206,8 @@ class Covariance:
         for name in self.indicators:
             if adjacency[..., self.columns.index(name)].any():
                 raise DataError(
-                    f"A graph gives {name!r} a cause, and nothing causes a nominal column. Remove that "
-                    "edge, or declare another kind."
+                    f"A graph gives {name!r} a cause, and nothing causes a nominal column. "
+                    "Remove that edge, or declare another kind."
                 )
         index = np.append(self.owners, np.arange(len(self.columns), adjacency.shape[-1]))
         marked = np.pad(self.is_indicator, (0, len(index) - len(self.names)))
@@ -309,10 +309,10 @@ def summarise(
             levels, first = np.unique(own, return_index=True)
             some = np.linspace(0, np.isfinite(levels).sum() - 1, _MARGIN_POINTS).astype(int)
             margins[name] = np.stack([levels, scores[first]])[:, np.unique(some)]
-    result = of_rows(values, names)
+    result, words = of_rows(values, names), column_checks.word_pairs(table)
     notes = (
         frame.attrs.get("note", ""),
-        column_checks.coding_note(table),
+        column_checks.coding_note(words),
         f"{dropped:,} incomplete rows were dropped." * bool(dropped),
         f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {len(values):,} rows "
         "are used." * bool(gaps),
@@ -321,9 +321,7 @@ def summarise(
     return result.replaced(
         note=" ".join(filter(None, notes)),
         ranked=ranks,
-        words={
-            name: tuple(pair) for name in table if (pair := column_checks.two_words(table[name]))
-        },
+        words=words,
         margins=margins,
         columns=tuple(frame.columns),
         indicators=indicators,

@@ -67,9 +67,13 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
     """The columns that label or count the rows, and so are not variables."""
     labels, shuffled = [], []
     for index, (name, column) in enumerate(frame.items()):
-        head, numeric = column.iloc[:1000].dropna(), column.dtype.kind in "iuf"
-        if numeric and (head % 1 != 0).any():
+        numeric = column.dtype.kind in "iuf"
+        if (
+            numeric
+            and (abs(np.modf(column.array[:1000].to_numpy(float, na_value=np.nan))[0]) > 0).any()
+        ):
             continue
+        head = column.iloc[:1000].dropna()
         unnamed = index == 0 and name in ("", "Unnamed: 0", "...1")
         # A score may be called "NO" or "lipid" too, but its values repeat.
         distinct = head.is_unique and column.dropna().is_unique and len(head) > 1
@@ -94,10 +98,10 @@ def label_columns(frame: pd.DataFrame) -> list[str]:
 def _numeric(column: pd.Series) -> Float[np.ndarray, " rows"] | None:
     if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
         column = pd.to_numeric(column, errors="coerce")
-    if column.dtype.kind not in "iuf" or not column.count():
+    if column.dtype.kind not in "iuf":
         return None
     values = column.to_numpy(float, na_value=np.nan)
-    return None if np.isinf(values).any() else values
+    return None if np.isinf(values).any() or np.isnan(values).all() else values
 
 
 class _Jump(NamedTuple):

@@ -65,7 +65,7 @@ def find(rows: Rows) -> int | None:
 
 
 def names(rows: Rows, header: int) -> list[str]:
-    """The header's cells. A blank or repeated one is taken from the row beside it, if it has one."""
+    """The header's cells. A blank or repeated one is taken from the row beside it, if any."""
     own = list(rows[header])
     for other in (*rows[max(header - 1, 0) : header], *rows[header + 1 : header + 2]):
         if sum(map(bool, other)) > 1:

@@ -27,7 +27,8 @@ def dimensions(
         unproven = np.where(covarying, ~_identified(layout, parents, paired), unproven)
     if unproven.any():
         max_edges = -(-int(num_edges[unproven].max()) // 24) * 24
-        length = devices.batch_size(int(np.clip(2**16 // (max_edges + measured) ** 2, 1, 64)))
+        most = devices.batch_size(int(np.clip(2**16 // (max_edges + measured) ** 2, 1, 64)))
+        length = devices.padded_length(unproven.sum(), most)
         result[unproven] = dispatch.map_rows(
             _ranks, (measured, max_edges), as_adjacency(parents[unproven]), length
         )

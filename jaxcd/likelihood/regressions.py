@@ -12,8 +12,7 @@ from jaxcd_kernels.dag import local_scores
 from jaxcd_kernels.dag.local_scores import Correlations
 
 _MOST_TABULATED = 22
-_JOB_CELLS = 2**22
-_SMALL_BATCH = 64
+_JOB_CELLS = 2**21
 
 
 def table_for(problem: Problem, num_graphs: int) -> Float[Array, " subsets"] | None:
@@ -28,11 +27,6 @@ def job_length(num_nodes: int) -> int:
     return devices.batch_size(int(np.clip(_JOB_CELLS // num_nodes**2, 1, 2**15)))
 
 
-def are_acyclic(adjacency: Bool[np.ndarray, "batch nodes nodes"]) -> Bool[np.ndarray, " batch"]:
-    """Whether each graph is a DAG."""
-    return _over_graphs(local_scores.are_acyclic, adjacency)
-
-
 def deviances(
     problem: Problem,
     adjacency: Bool[np.ndarray, "batch measured measured"],
@@ -40,27 +34,21 @@ def deviances(
 ) -> tuple[Float[np.ndarray, " batch"], Int[np.ndarray, " batch"]]:
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
     data = Correlations(problem.correlation, None, table)  # type: ignore[arg-type]
-    return _over_graphs(local_scores.deviances, adjacency, data)
+    return over_graphs(local_scores.deviances, adjacency, data)
 
 
 def totals(data: Any, terms: Any, adjacency: np.ndarray) -> Float[np.ndarray, " batch"]:
     """The sums of any terms."""
-    return _over_graphs(_totals, adjacency, data, terms) + terms.base.sum()
+    return over_graphs(_totals, adjacency, data, terms) + terms.base.sum()
 
 
 def _totals(adjacency: Array, data: Correlations, terms: local_scores.Terms) -> Array:
     return local_scores.local(data, terms, adjacency).sum(1)
 
 
-def _over_graphs(kernel: Callable[..., Any], adjacency: np.ndarray, *shared: Any) -> Any:
-    """In one of three lengths, since each must compile."""
-    most = job_length(adjacency.shape[1])
-    length = next(
-        (
-            length
-            for length in (_SMALL_BATCH, most // 8)
-            if len(adjacency) <= 4 * length <= 4 * most
-        ),
-        most,
-    )
-    return dispatch.map_rows(kernel, (), adjacency, length, *shared)
+def over_graphs(
+    kernel: Callable[..., Any], adjacency: np.ndarray, *shared: Any, static: tuple = ()
+) -> Any:
+    """Run a kernel whose work is about that of reading each graph."""
+    length = devices.padded_length(len(adjacency), job_length(adjacency.shape[1]))
+    return dispatch.map_rows(kernel, static, adjacency, length, *shared)

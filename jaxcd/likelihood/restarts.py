@@ -12,10 +12,8 @@ from jaxcd.runtime.costs import Effort
 from jaxcd_kernels.sem import many_graphs
 from jaxcd_kernels.sem.batch import BOUNDARY, lanes_for
 from jaxcd_kernels.sem.layout import Layout
-from jaxcd_kernels.sem.multistart import Graphs, best_fits
+from jaxcd_kernels.sem.multistart import Graphs, Policy
 
-# A GPU gets a second, narrower program for small batches, which would be mostly padding.
-_SMALL_SHARE = 16
 _NEARLY_EXACT = 1e-4
 
 
@@ -39,8 +37,8 @@ def optimise(
 
     ``guess`` gives one more start for each graph of a slice.
     """
-    lanes, length = _shape(layout)
-    pieces = workers.split(len(parents), length, -(-lanes // (effort.first_starts + 1)))
+    least = devices.suited(cpu=-(-lanes_for(layout) // (effort.first_starts + 1)), gpu=2**14)
+    pieces = workers.split(len(parents), job_length(layout), least)
     return dispatch.concatenate(
         workers.parallel(
             lambda piece: _optimise(
@@ -53,30 +51,31 @@ def optimise(
 
 def job_length(layout: Layout) -> int:
     """The most graphs that one device fits at a time."""
-    return _shape(layout)[1]
-
-
-def _shape(layout: Layout) -> tuple[int, int]:
-    """The lanes and the graphs of one call."""
     lanes = lanes_for(layout)
-    rounds = int(np.clip(2**19 // (layout.footprint * lanes), 4, 64))
-    wide = devices.batch_size(lanes * 8)
-    return devices.suited(cpu=(lanes, lanes * rounds), gpu=(wide, wide * max(1, rounds // 8)))
+    return devices.batch_size(lanes * int(np.clip(2**19 // (layout.footprint * lanes), 4, 64)))
+
+
+def policy(problem: Problem, effort: Effort) -> Policy:
+    """An effort in the kernel's terms."""
+    rules = many_graphs.policy(*effort, np.float64(problem.num_samples))
+    if rules.tolerance > rules.finest:  # type: ignore[operator]
+        # score_dim must tell an exact fit from a near one.
+        return rules._replace(polish_below=problem.least_deviance + _NEARLY_EXACT)
+    return rules
 
 
 def _optimise(
     problem: Problem, layout: Layout, parents: np.ndarray, effort: Effort, guess: np.ndarray | None
 ) -> Optima:
-    count, (lanes, length) = len(parents), _shape(layout)
-    if count * (effort.first_starts + 1) <= devices.suited(cpu=-1, gpu=lanes // _SMALL_SHARE):
-        lanes = length = lanes // _SMALL_SHARE
-    policy = many_graphs.policy(*effort, np.float64(problem.num_samples))
-    if policy.tolerance > policy.finest:  # type: ignore[operator]
-        # score_dim must tell an exact fit from a near one.
-        policy = policy._replace(polish_below=problem.least_deviance + _NEARLY_EXACT)
+    count = len(parents)
+    length, static = (
+        devices.padded_length(count, job_length(layout)),
+        (layout, devices.suited(1, 4)),
+    )
     position = np.zeros((count, layout.size)) if guess is None else guess
     graphs = Graphs(parents, position, np.full(count, guess is not None), np.ones(count, bool))  # type: ignore[arg-type]
-    shape = (layout, lanes, length)
-    fits = dispatch.map_rows(best_fits, shape, graphs, length, problem.correlation, policy)
+    fits = dispatch.map_rows(
+        many_graphs.optimised, static, graphs, length, problem.correlation, policy(problem, effort)
+    )
     discrepancy = np.maximum(fits.deviance - problem.least_deviance, 0)
     return Optima(discrepancy, fits.converged, fits.slack < BOUNDARY, fits.position)

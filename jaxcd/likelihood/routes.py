@@ -11,9 +11,11 @@ from jaxcd.likelihood import regressions, restarts
 from jaxcd.likelihood.dimensions import dimensions
 from jaxcd.likelihood.encodings import as_parents, laid_out, lanes_last
 from jaxcd.likelihood.problem import Problem
-from jaxcd.runtime import costs, dispatch, processes, workers
+from jaxcd.runtime import costs, devices, dispatch, processes, workers
 from jaxcd_kernels.dag import mixed
+from jaxcd_kernels.sem import many_graphs
 from jaxcd_kernels.sem.layout import Layout
+from jaxcd_kernels.sem.many_graphs import DENSE, FACTOR, OBSERVED, ONE_FACTOR
 
 MAX_LATENTS = 64
 #: The most nodes of a graph in which latents exist and measured variables have effects.
@@ -23,8 +25,6 @@ MAX_DENSE_NODES = 200
 _LATENT_COUNTS = np.array([3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, MAX_LATENTS])
 # A group below this size is fitted, padded, in less time than its own program compiles.
 _WORTH_COMPILING = 1000
-_SORTED_CELLS = 2**21
-_OBSERVED, _ONE_FACTOR, _FACTOR, _DENSE = range(4)
 
 
 class Evaluated(NamedTuple):
@@ -97,7 +97,9 @@ def evaluate(
     table = None
     for layout, members in groups(problem.num_measured, adjacency, shared):
         if layout.num_latents:
-            pieces = workers.split(len(members), restarts.job_length(layout), 64)
+            pieces = workers.split(
+                len(members), restarts.job_length(layout), devices.suited(64, 2**16)
+            )
         else:
             pieces = workers.split(len(members), regressions.job_length(layout.num_nodes), 1024)
             table = regressions.table_for(problem, len(members))
@@ -129,27 +131,27 @@ def groups(
     if adjacency.shape[1] == num_measured:
         yield Layout(num_measured, 0), np.arange(len(adjacency))
         return
-    pieces = workers.split(len(adjacency), max(1, _SORTED_CELLS // adjacency[0].size), 4096)
+    pieces = workers.split(len(adjacency), regressions.job_length(adjacency.shape[1]), 4096)
     route, num_latents = dispatch.concatenate(
         workers.in_threads(lambda piece: _routes(num_measured, adjacency[piece]), pieces)
     )
-    _check_size(num_latents.max(), (num_measured + num_latents)[route == _DENSE].max(initial=0))
+    _check_size(num_latents.max(), (num_measured + num_latents)[route == DENSE].max(initial=0))
     padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
 
-    if (route == _OBSERVED).any():
-        yield Layout(num_measured, 0), np.flatnonzero(route == _OBSERVED)
+    if (route == OBSERVED).any():
+        yield Layout(num_measured, 0), np.flatnonzero(route == OBSERVED)
     waiting = np.zeros(len(adjacency), bool)
-    for kind in (_ONE_FACTOR, _FACTOR, _DENSE):
+    for kind in (ONE_FACTOR, FACTOR, DENSE):
         waiting |= route == kind
-        if kind == _ONE_FACTOR and waiting.sum() < _WORTH_COMPILING and (route == _FACTOR).any():
+        if kind == ONE_FACTOR and waiting.sum() < _WORTH_COMPILING and (route == FACTOR).any():
             continue
         sizes = np.flatnonzero(np.bincount(padded[waiting]))
         for size in sizes:
             members = np.flatnonzero(waiting & (padded <= size))
             if len(members) >= _WORTH_COMPILING or size == sizes[-1]:
-                leaves = 0 if kind == _DENSE else num_measured
+                leaves = 0 if kind == DENSE else num_measured
                 causes = 0 if shared is None else -(-shared.shape[1] // 3) * 3
-                yield Layout(num_measured, int(size), leaves, kind == _ONE_FACTOR, causes), members
+                yield Layout(num_measured, int(size), leaves, kind == ONE_FACTOR, causes), members
                 waiting[members] = False
 
 
@@ -164,13 +166,14 @@ def search_layout(
 
 
 def _routes(num_measured: int, adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each graph's route, and the position of its last latent that has an edge."""
-    edges = lanes_last(adjacency)
-    used = edges[num_measured:].any(1) | edges[:, num_measured:].any(0)
-    num_latents = (used * np.arange(1, used.shape[0] + 1, dtype=np.int32)[:, None]).max(0)
-    crossed = edges[num_measured:, :num_measured].sum(0, dtype=np.int16).max(0) > 1
-    kinds = [num_latents == 0, edges[:num_measured].any((0, 1)), crossed]
-    return np.select(kinds, [_OBSERVED, _DENSE, _FACTOR], _ONE_FACTOR), num_latents
+    """On the device, unless it would take longer to compile than to run here."""
+    if len(adjacency) < devices.suited(cpu=np.inf, gpu=_WORTH_COMPILING):
+        return many_graphs.routes(num_measured, lanes_last(adjacency))
+    return regressions.over_graphs(_device_routes, adjacency, static=(num_measured,))
+
+
+def _device_routes(num_measured: int, adjacency: Array) -> tuple[Array, Array]:
+    return many_graphs.routes(num_measured, adjacency.transpose(1, 2, 0))
 
 
 def _check_size(num_latents: int, num_dense_nodes: int) -> None:
@@ -198,12 +201,10 @@ def _without_latents(problem: Problem, adjacency: np.ndarray, table: Array | Non
 
 
 def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
-    acyclic = regressions.are_acyclic(adjacency[:, layout.num_leaves :, layout.num_leaves :])
-    parents = as_parents(layout, adjacency if acyclic.all() else adjacency[acyclic])
-    effort = costs.scoring_effort(layout)
-    optima = restarts.optimise(problem, layout, parents, effort)
-    result = failed(len(adjacency))
-    found = (optima.discrepancy, dimensions(layout, parents), optima.converged, optima.boundary)
-    for whole, part in zip(result, found, strict=True):
-        whole[acyclic] = part
-    return result
+    length = devices.padded_length(len(adjacency), restarts.job_length(layout))
+    graphs, shared = (adjacency, np.ones(len(adjacency), bool)), problem.correlation
+    rules = restarts.policy(problem, costs.scoring_effort(layout))
+    found = dispatch.map_rows(many_graphs.evaluate, (layout, False), graphs, length, shared, rules)
+    if (unproven := found.dimension == 0).any():
+        found.dimension[unproven] = dimensions(layout, as_parents(layout, adjacency[unproven]))
+    return Evaluated(np.maximum(found.deviance - problem.least_deviance, 0), *found[1:4])

@@ -14,7 +14,8 @@ class Effort(NamedTuple):
     """How hard to look for the best optimum.
 
     A run stops when it expects to gain less than ``precision`` in twice the log-likelihood. Where
-    ``rough`` is higher, every start stops at that, and only the best goes on. The other fields are those of the kernel's ``Policy``.
+    ``rough`` is higher, every start stops at that, and only the best goes on. The other
+    fields are those of the kernel's ``Policy``.
     """
 
     first_starts: int
@@ -37,7 +38,7 @@ TWO_RUNS, CLOSER_LOOK = Effort(2, 0, 2, 1e-3, 0), Effort(2, 0, 2, 1e-3, 200)
 STANDARD, BOUND = Effort(4, 3, 16, 5e-5, 600), Effort(4, 3, 16, 1e-3, 600)
 #: For scoring factor models, with one parent an item and with more. A rough run already tells
 #: which optimum it is heading for.
-SINGLE_PARENT, CROSS_LOADED = Effort(5, 3, 16, 5e-5, 600, 0.1), Effort(4, 1, 8, 5e-5, 600, 0.02)
+SINGLE_PARENT, CROSS_LOADED = Effort(5, 3, 16, 5e-5, 600, 0.03), Effort(4, 1, 8, 5e-5, 600, 0.02)
 #: For a graph that is reported.
 THOROUGH = Effort(32, 8, NUM_STARTS, 1e-9, 5000)
 

@@ -16,6 +16,7 @@ Choice = TypeVar("Choice")
 # A GPU's batch is one core's times its memory in these units, as a power of two up to a limit.
 _BYTES_PER_SCALE = 2**29
 _GPU_SCALE = 64
+_RUNG, _LOWEST_RUNG = 4, 256
 
 
 def devices() -> tuple[Any, ...]:
@@ -49,6 +50,17 @@ def num_shards() -> int:
 def batch_size(on_one_core: int) -> int:
     """Scale a batch that suits one core to the memory of one of the devices at hand."""
     return on_one_core * fleet()[1]
+
+
+def padded_length(count: int, most: int) -> int:
+    """The rows of a call for so many items, of which a call takes at most ``most``.
+
+    A CPU skips padding at little cost, and so compiles one length. A GPU must copy it, and has a
+    ladder of them.
+    """
+    while not on_cpu() and most // _RUNG >= max(count, _LOWEST_RUNG):
+        most //= _RUNG
+    return most
 
 
 def device_bytes() -> int:

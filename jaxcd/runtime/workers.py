@@ -18,7 +18,7 @@ from jaxcd.runtime.devices import devices, fleet, num_threads
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 _JOBS_BETWEEN_EXCHANGES = 4
-_MANY_JOBS = 8
+_MANY_JOBS = 4
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 

@@ -122,7 +122,7 @@ class Scorer(eqx.Module):
         labels: Int[ArrayLike, "*batch measured"],
         latent_adjacency: Bool[ArrayLike, "*batch latents latents"],
     ) -> Float[Array, "*batch"]:
-        """The scores of 1-factor structures. A latent without a column is left out, with its edges."""
+        """The scores of 1-factor structures. A latent without a column is left out."""
         self._require(MODELS[1:], "partitions")
         labels, among, size = (
             jnp.asarray(labels),
@@ -223,8 +223,8 @@ def _with_latents(
     layout = Layout(size, dags.shape[1] - size, leaves, model == "one_factor" and pairs is None)
     count, price = scorer._scales
     effort = costs.scoring_effort(layout)
-    deviance, dimension = many_graphs.fits(
-        layout, scorer._data.matrix, dags, valid, many_graphs.policy(*effort, count)
+    deviance, dimension, *_ = many_graphs.evaluate(
+        layout, True, (dags, valid), scorer._data.matrix, many_graphs.policy(*effort, count)
     )
     rest = count * (deviance - size) + price * (dimension - size)
     if scorer._prior is not None:
@@ -247,9 +247,9 @@ def _of_table(data: Data, model: str, criterion: str, kinds: Kinds) -> tuple:
     plain, projected = _errors(values, count)
     if (error := projected if model == "observed" else plain) > _TOLERATED:
         raise DataError(
-            f"In {jnp.zeros(()).dtype}, scores of these data could be wrong by {error:.2g}, since n is "
-            f"{count:,.0f} and the condition number {values[-1] / values[0]:,.0f}. Turn on float64 "
-            "with jax.config.update('jax_enable_x64', True) before you build the scorer."
+            f"In {jnp.zeros(()).dtype}, scores of these data could be wrong by {error:.2g}, since "
+            f"n is {count:,.0f} and the condition number {values[-1] / values[0]:,.0f}. Turn on "
+            "float64 with jax.config.update('jax_enable_x64', True) before you build the scorer."
         )
     observed = model == "observed"
     root = np.linalg.cholesky(matrix) if observed and plain > _NEGLIGIBLE else None

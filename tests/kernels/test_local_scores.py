@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxcd_kernels.dag import local_scores
+from jaxcd_kernels.dag.acyclic import bit_sets, is_acyclic
 from jaxcd_kernels.dag.local_scores import Correlations
 from testbed import candidates
 
@@ -12,7 +13,7 @@ from testbed import candidates
 def test_cycles_agree_with_networkx(nodes, generator):
     graphs = generator.random((60, nodes, nodes)) < 0.8 / nodes
     expected = [nx.is_directed_acyclic_graph(nx.DiGraph(graph)) for graph in graphs]
-    assert jax.jit(local_scores.are_acyclic)(graphs).tolist() == expected
+    assert is_acyclic(bit_sets(graphs.transpose(1, 2, 0))).tolist() == expected
     assert 0 < sum(expected) < 60
 
 

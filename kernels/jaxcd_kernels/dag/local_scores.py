@@ -17,13 +17,13 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxcd_kernels.dag.acyclic import ancestors, bit_sets, first_members, is_acyclic, unpacked
 from jaxcd_kernels.dag.regression import given_first
-from jaxcd_kernels.linalg.batches import by_group, for_cpu, in_blocks
-from jaxcd_kernels.linalg.lanes import HIGHEST, combined, identity, invert
+from jaxcd_kernels.linalg.batches import by_group, for_cpu, in_blocks, looked_up
+from jaxcd_kernels.linalg.lanes import HIGHEST, combined, identity, invert, log_sum
 
 # Families are regressed in groups of up to so many parents, or else all.
 _WIDTHS = (2, 4, 7, 12, 28)
 # Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
-_UNROLLED = 12
+_UNROLLED = 7
 # The families in a block, and the numbers in a group's lanes: for one core, and for a GPU.
 _BLOCK, _CELLS = (2**15, 2**24), (2**14, 2**24)
 
@@ -61,8 +61,10 @@ class Regressions(NamedTuple):
     acyclic: Bool[Array, " batch"]
 
 
-def regressions(data: Correlations, adjacency: Bool[Array, "batch nodes nodes"]) -> Regressions:
-    """All the regressions of a block of graphs."""
+def regressions(
+    data: Correlations, adjacency: Bool[Array, "batch nodes nodes"], volumes: bool = True
+) -> Regressions:
+    """All the regressions of a block of graphs. Without ``volumes``, that field is meaningless."""
     sets, size = _parent_sets(adjacency), adjacency.shape[1]
     counts = jnp.bitwise_count(sets).sum(0, dtype=jnp.int32)
     if data.table is not None:
@@ -74,19 +76,14 @@ def regressions(data: Correlations, adjacency: Bool[Array, "batch nodes nodes"])
     else:
         work = _eliminated if data.root is None else _projected
         found = _by_width(
-            partial(work, data),
+            lambda *families: jnp.stack(work(data, *families)[: 1 + volumes], axis=1),
             sets,
             counts,
-            jnp.zeros(2, data.matrix.dtype),
+            jnp.zeros(1 + volumes, data.matrix.dtype),
             1 if data.root is None else 2,
         )
-        variance, volume = found[..., 0], found[..., 1]
+        variance, volume = found[..., 0], found[..., -1]
     return Regressions(variance.T, volume.T, counts.T, is_acyclic(sets))
-
-
-def are_acyclic(adjacency: Bool[Array, "batch nodes nodes"]) -> Bool[Array, " batch"]:
-    """Whether each graph is a DAG."""
-    return is_acyclic(_parent_sets(adjacency))
 
 
 def deviances(
@@ -95,7 +92,7 @@ def deviances(
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
 
     def block(adjacency: Array) -> tuple[Array, Array]:
-        log_variance, _, counts, acyclic = regressions(data, adjacency)
+        log_variance, _, counts, acyclic = regressions(data, adjacency, volumes=False)
         return jnp.where(acyclic, log_variance.sum(1) + len(data.matrix), jnp.inf), counts.sum(1)
 
     return in_blocks(block, adjacency, block_length(adjacency.shape[1]))
@@ -107,7 +104,8 @@ def local(
     """Each node's term, without its ``base``. All are infinite for a graph with a cycle."""
 
     def block(adjacency: Array) -> Array:
-        log_variance, log_volume, counts, acyclic = regressions(data, adjacency)
+        found = regressions(data, adjacency, volumes=terms.volume is not None)
+        log_variance, log_volume, counts, acyclic = found
         values = _at(terms.weight, counts) * log_variance + _at(terms.cost, counts)
         if terms.volume is not None:
             values += terms.volume * log_volume
@@ -209,12 +207,15 @@ def _by_width(
 
 def _block(matrix: Array, family: Int[Array, "width lanes"]) -> Float[Array, "width width lanes"]:
     """The correlations among some nodes. One past the last is independent of all."""
-    present = family < len(matrix)
-    block = _at(matrix.ravel(), family[:, None] * len(matrix) + family[None])
-    return jnp.where(present[:, None] & present[None], block, identity(block))
+    size = len(matrix)
+    family = jnp.minimum(family, size)
+    block = looked_up(
+        jnp.pad(matrix, (0, 1)).ravel(), lambda row: row[None] * (size + 1) + family, family
+    )
+    return jnp.where(identity(block) > 0, 1, block)
 
 
-def _eliminated(data: Correlations, child: Array, parents: Array) -> Float[Array, "lanes 2"]:
+def _eliminated(data: Correlations, child: Array, parents: Array) -> tuple[Array, Array]:
     left = _block(data.matrix, jnp.concatenate([parents, child[None]]))
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -228,18 +229,18 @@ def _eliminated(data: Correlations, child: Array, parents: Array) -> Float[Array
         for _ in parents:
             pivots.append(left[0, 0])
             left = given_first(left)
-        volume = jnp.log(jnp.stack(pivots).prod(0))
-    return jnp.stack([jnp.log(left[0, 0]), volume], axis=1)
+        volume = log_sum(jnp.stack(pivots))
+    return jnp.log(left[0, 0]), volume
 
 
-def _projected(data: Correlations, child: Array, parents: Array) -> Float[Array, "lanes 2"]:
+def _projected(data: Correlations, child: Array, parents: Array) -> tuple[Array, Array]:
     assert data.root is not None
     block = _block(data.matrix, jnp.concatenate([parents, child[None]]))
     inverse, volume = invert(block[:-1, :-1])
     slopes = combined(inverse, block[:-1, -1:])
     residual = _at(data.root, child) - combined(slopes[:, :, None], _at(data.root, parents))
     variance = jnp.einsum("ij,ij->i", residual, residual, precision=HIGHEST)
-    return jnp.stack([jnp.log(variance), volume], axis=1)
+    return jnp.log(variance), volume
 
 
 def _toggled(

@@ -78,15 +78,12 @@ def by_group(
     follows the items that each group has, although shapes are fixed.
     """
     count, spare = len(group), max(lanes for _, lanes in works)
-    member = group[:, None] == jnp.arange(len(works), dtype=group.dtype)[None]
-    ranks = jnp.cumsum(member, axis=0, dtype=jnp.int32)
-    starts = jnp.cumsum(ranks[-1], dtype=jnp.int32) - ranks[-1]
-    place = jnp.where(member, starts[None] + ranks, 0).sum(1, dtype=jnp.int32) - 1
-    place = jnp.where(place < 0, count + spare, place)
+    place, sizes = _sorted_places(group, len(works))
+    place, starts = jnp.where(place < 0, count + spare, place), sizes.cumsum() - sizes
     numbers = jnp.arange(count, dtype=jnp.int32)
     order = jnp.zeros(count + spare, jnp.int32).at[place].set(numbers, mode="drop")
     results = jnp.broadcast_to(blank[None], (count + spare + 1, *blank.shape))
-    for (work, lanes), start, size in zip(works, starts, ranks[-1], strict=True):
+    for (work, lanes), start, size in zip(works, starts.astype(jnp.int32), sizes, strict=True):
 
         def fill(
             index: Array, results: Array, work: Any = work, lanes: int = lanes, start: Array = start
@@ -98,3 +95,35 @@ def by_group(
 
         results = lax.fori_loop(jnp.int32(0), -(-size // lanes), fill, results)
     return results.at[place].get(mode="promise_in_bounds")
+
+
+def _sorted_places(group: Array, num_groups: int) -> tuple[Array, Array]:
+    """Each item's place once the groups are side by side, or -1, and the groups' sizes.
+
+    A running count is slow, so items are counted 32 at a time, as the bits of a word.
+    """
+    count, bits = len(group), jnp.arange(32, dtype=jnp.uint32)
+    folded = jnp.pad(group, (0, -count % 32), constant_values=-1).reshape(32, -1)
+    labels = jnp.arange(num_groups, dtype=group.dtype)[:, None]
+    members = (folded[:, None] == labels[None]).astype(jnp.uint32)
+    words = (members << bits[:, None, None]).sum(0, dtype=jnp.uint32)
+    counts = lax.population_count(words).astype(jnp.int32)
+    ends = counts.cumsum(dtype=jnp.int32).reshape(counts.shape)
+
+    def places(row: tuple[Array, Array]) -> Array:
+        later = lax.population_count(words >> row[1]).astype(jnp.int32)
+        return jnp.where(row[0][None] == labels, ends - later, -1).max(0)
+
+    return _stored(places, (folded, bits)).ravel()[:count], counts.sum(1, dtype=jnp.int32)
+
+
+def looked_up(table: Array, places: Callable[[Array], Array], rows: Array) -> Array:
+    """The table's entries at the places that each row gives, which must lie within it."""
+    return table.at[_stored(places, rows)].get(
+        mode="promise_in_bounds", wrap_negative_indices=False
+    )
+
+
+def _stored(function: Callable[[Any], Array], rows: Any) -> Array:
+    """Map over rows. On a CPU a loop keeps XLA from redoing the work inside a scalar lookup."""
+    return lax.map(function, rows) if for_cpu() else jax.vmap(function)(rows)

@@ -11,7 +11,7 @@ from itertools import pairwise
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 from jaxcd_kernels.linalg.batches import for_cpu
 
@@ -34,13 +34,13 @@ def summed(array: Array, axis: int = 0) -> Array:
     return lax.reduce(array, np.zeros((), array.dtype), lambda total, term: total - -term, (axis,))
 
 
-def transpose(matrix: Float[Array, "i j lanes"]) -> Float[Array, "j i lanes"]:
+def transpose(matrix: Real[Array, "i j lanes"]) -> Real[Array, "j i lanes"]:
     """Transpose each lane's matrix."""
     return matrix.swapaxes(0, 1)
 
 
 def matmul(
-    left: Float[Array, "i j lanes"], right: Float[Array, "j k lanes"]
+    left: Real[Array, "i j lanes"], right: Float[Array, "j k lanes"]
 ) -> Float[Array, "i k lanes"]:
     """Multiply each lane's matrices."""
     if left.shape[0] * left.shape[1] * right.shape[1] > _LARGE_PRODUCT:
@@ -56,7 +56,7 @@ def combined(left: Float[Array, "i *rest"], right: Float[Array, "i *others"]) ->
 
 
 def row_dot(
-    left: Float[Array, "i j lanes"], right: Float[Array, "#i j #lanes"]
+    left: Real[Array, "i j lanes"], right: Real[Array, "#i j #lanes"]
 ) -> Float[Array, "i lanes"]:
     """The diagonal of ``left @ right.T`` in each lane."""
     return summed(left * right, 1)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcd_kernels.linalg.batches import for_cpu
 from jaxcd_kernels.optimise import lbfgs
 from jaxcd_kernels.sem import objectives, starts
 from jaxcd_kernels.sem.layout import Layout, structure
@@ -19,7 +20,7 @@ from jaxcd_kernels.sem.layout import Layout, structure
 #: A fit whose slack is below this has a noise variance of zero, to working accuracy.
 BOUNDARY = 1e-3
 
-_STEPS_PER_ROUND = 6
+_STEPS_PER_ROUND = 4
 _BARRIER = 3e-3
 _BARRIER_TOLERANCE = 1e-6
 _BARRIER_STEPS = 80
@@ -90,7 +91,8 @@ def fit_batch(
         if layout.num_leaves:
             in_barrier = jnp.zeros_like(in_barrier)
 
-        free = structure(layout, parents, dtype)
+        # A GPU is short of bandwidth, and reads these masks many times.
+        free = structure(layout, parents, dtype if for_cpu() else jnp.int8)
         evaluate = objectives.of(layout, sample, free, _BARRIER * in_barrier.astype(dtype))
         goal = jnp.where(in_barrier, jnp.maximum(_BARRIER_TOLERANCE, tolerance), tolerance)
         limit = jnp.where(in_barrier, _BARRIER_STEPS, max_steps)
@@ -122,8 +124,8 @@ def fit_batch(
         begin, (tasks.parents, tasks.start), (tasks.position,), num_lanes, num_tasks
     )
     unknown = jnp.full(len(position), jnp.inf, dtype)
-    # Cross-loadings make curved valleys, which a longer memory follows in fewer steps.
-    memory = 6 if layout.single_parent else 10
+    # The better the objective's guess at its curvature, the less a longer memory gains.
+    memory = 3 if layout.single_parent else 6 if layout.num_leaves else 10
     state = lbfgs.init(position[:num_lanes].T, memory=memory)
     first = _Loop(
         state._replace(done=~state.done),

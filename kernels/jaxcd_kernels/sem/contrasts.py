@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 from jaxcd_kernels.linalg.lanes import identity, matmul, row_dot, summed, transpose
 from jaxcd_kernels.sem.layout import Structure
@@ -40,7 +40,7 @@ class Contrasts(NamedTuple):
         return cls(free, mixing, variance, slope, scale)
 
     @property
-    def further(self) -> Float[Array, "leaves core lanes"]:
+    def further(self) -> Real[Array, "leaves core lanes"]:
         """1 for the loadings that act on a contrast."""
         return self.free.leaf_on_value - self.free.leaf_first
 

@@ -14,7 +14,7 @@ correlated at 1 no longer need infinite weights. A complete DAG becomes a Choles
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Real
 
 from jaxcd_kernels.linalg.lanes import identity, invert, matmul, path_sums, transpose
 
@@ -68,13 +68,13 @@ class Layout(NamedTuple):
 class Structure(NamedTuple):
     """Which entries are free, as 0 or 1. The core's diagonal is its noise."""
 
-    core_on_value: Float[Array, "core core lanes"]
-    core_on_noise: Float[Array, "core core lanes"]
-    leaf_on_value: Float[Array, "leaves core lanes"]
-    leaf_on_noise: Float[Array, "leaves core lanes"]
+    core_on_value: Real[Array, "core core lanes"]
+    core_on_noise: Real[Array, "core core lanes"]
+    leaf_on_value: Real[Array, "leaves core lanes"]
+    leaf_on_noise: Real[Array, "leaves core lanes"]
     #: The first of each leaf's edges on a value.
-    leaf_first: Float[Array, "leaves core lanes"]
-    shared: Float[Array, "leaves shared lanes"]
+    leaf_first: Real[Array, "leaves core lanes"]
+    shared: Real[Array, "leaves shared lanes"]
 
 
 class Parameters(NamedTuple):
@@ -90,20 +90,21 @@ def structure(
 ) -> Structure:
     """Sort each graph's edges into those on a parent's value and those on its noise."""
     leaves, (parents, shared) = layout.num_leaves, layout.split(parents)
-    edges = parents.astype(dtype)
+    edges = parents.astype(jnp.float32)
     core = edges[leaves:]
     unshared = matmul(1 - edges, transpose(core))
     on_noise = edges * acts_on_noise(unshared, parents[leaves:].any(1)[None])
-    on_value, place = edges - on_noise, jnp.arange(len(core), dtype=dtype)[None, :, None]
-    return Structure(
+    on_value, place = edges - on_noise, jnp.arange(len(core), dtype=edges.dtype)[None, :, None]
+    masks = (
         on_value[leaves:],
         on_noise[leaves:] + identity(core),
         on_value[:leaves],
         on_noise[:leaves],
         on_value[:leaves]
         * (place == jnp.where(on_value[:leaves] > 0, place, len(core)).min(1)[:, None]),
-        shared.astype(dtype),
+        shared,
     )
+    return Structure(*(mask.astype(dtype) for mask in masks))
 
 
 def acts_on_noise(unshared: Any, has_parents: Any) -> Any:

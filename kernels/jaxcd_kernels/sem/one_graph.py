@@ -18,7 +18,7 @@ from jaxcd_kernels.linalg.cholesky import log_determinant
 from jaxcd_kernels.sem.batch import Fits
 from jaxcd_kernels.sem.jacobian import dimension
 from jaxcd_kernels.sem.layout import Layout, path_model
-from jaxcd_kernels.sem.many_graphs import optimised
+from jaxcd_kernels.sem.many_graphs import optimised, unguessed
 from jaxcd_kernels.sem.multistart import Policy
 from jaxcd_kernels.sem.starts import NUM_STARTS
 
@@ -160,8 +160,8 @@ def _optimise(
     policy = Policy(num_starts, 0, num_starts, 0, rough, rough, _MAX_STEPS, math.inf, finest)
 
     def queued(correlation: Array, parents: Array) -> Fits:
-        present = jnp.ones(len(parents), bool)
-        return optimised(layout, correlation, parents, present, policy, num_starts)
+        graphs = unguessed(layout, parents, jnp.ones(len(parents), bool), correlation.dtype)
+        return optimised(layout, num_starts, graphs, correlation, policy)
 
     parents = adjacency[layout.num_leaves :].T
     fits = flattened(queued)(correlation, parents[None])
