@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from platformdirs import user_cache_path
 
 from jaxcd.runtime import interrupts
 from jaxcd.runtime.devices import devices, on_cpu
@@ -88,6 +87,8 @@ def take(rows: Result, index: Any) -> Result:
 def keep_programs() -> None:
     """Keep compiled programs on disk, which is an option of the whole process."""
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        from platformdirs import user_cache_path
+
         jax.config.update("jax_compilation_cache_dir", str(folder := user_cache_path("jaxcd")))
         # JAX's own limit would lock the folder and list it for every program.
         with suppress(OSError):
