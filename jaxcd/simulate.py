@@ -70,7 +70,9 @@ def hierarchical_graph(num_measured: int, num_latents: int, *, seed: int = 0) ->
         covers: list[int] = []
         dag: list[int] = []
         while len(dag) < num_latents:
-            size = min(generator.choice([1, 2, 3], p=[0.6, 0.35, 0.05]), num_latents - len(dag))
+            size = min(
+                int(generator.choice([1, 2, 3], p=[0.6, 0.35, 0.05])), num_latents - len(dag)
+            )
             above = generator.permutation(len(covers))[: 1 + (generator.random() < 0.25)]
             causes = sum(covers[index] for index in above)
             covers.append(as_set(range(len(dag), len(dag) + size)) << num_measured)
@@ -115,7 +117,7 @@ def random_dag(
         ordered[:-1, -1] = True
     ends: list[int] = []
     for node in range(1, num_measured * (topology == "barabasi_albert")):
-        ends += [generator.choice(ends or [0]), node]
+        ends += [int(generator.choice(ends or [0])), node]
         ordered[ends[-2], node] = True
     order = generator.permutation(num_measured)
     return Graph.from_adjacency(ordered[np.ix_(order, order)], default_names(num_measured))

@@ -12,7 +12,7 @@ class _Edges(xarray.backends.BackendArray):
 
     def __init__(self, draws: Draws, chains: int, dtype: type) -> None:
         self.shape = (chains, len(draws.orders) // chains, draws.num_nodes, draws.num_nodes)
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype = np.dtype(dtype)
         self._cells = (draws.effects if self.dtype.kind == "f" else draws.effects != 0).astype(
             dtype
         )

@@ -21,7 +21,7 @@ def standardise(matrix: np.ndarray) -> np.ndarray:
 def checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """The matrix made exactly symmetric, if it can be a covariance matrix."""
     if not np.isfinite(matrix).all():
-        row, column = np.argwhere(~np.isfinite(matrix))[0]
+        row, column = np.argwhere(~np.isfinite(matrix))[0].tolist()
         raise DataError(f"The matrix has no value for {names[row]!r} with {names[column]!r}.")
     if (np.diag(matrix) < 0).any():
         name = names[int(np.diag(matrix).argmin())]

@@ -136,7 +136,7 @@ def _jumps(values: Float[np.ndarray, " rows"], any_value: bool) -> Iterator[_Jum
         smooth = rating or len(rest) > MAX_LEVELS
         # Among a few days or doses, a 7 or a 9 is as frequent as the others.
         if 0 < codes[0] < 10 and len(rest) < 5 and cells > counts.mean() / 2:
-            certain = False
+            certain: bool | np.bool = False
         elif coded:
             certain = far and (beyond or repeated or negative.all())
             certain |= smooth and repeated and skipped >= _SKIPPED

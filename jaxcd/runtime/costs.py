@@ -13,9 +13,8 @@ from jaxcd_kernels.sem.starts import NUM_STARTS
 class Effort(NamedTuple):
     """How hard to look for the best optimum.
 
-    A run stops when it expects to gain less than ``precision`` in twice the log-likelihood. Where
-    ``rough`` is higher, every start stops at that, and only the best goes on. The other
-    fields are those of the kernel's ``Policy``.
+    A run stops when it expects to gain less than ``precision`` in twice the log-likelihood. The
+    other fields are those of the kernel's ``Policy``.
     """
 
     first_starts: int
@@ -23,7 +22,6 @@ class Effort(NamedTuple):
     most_starts: int
     precision: float
     final_steps: int
-    rough: float = 0
 
 
 #: One rough run, to set aside hopeless candidates.
@@ -36,9 +34,8 @@ STATEMENT = FROM_SCRATCH._replace(final_steps=200)
 TWO_RUNS, CLOSER_LOOK = Effort(2, 0, 2, 1e-3, 0), Effort(2, 0, 2, 1e-3, 200)
 #: For the thousands of candidates in a batch, and for a bound on them.
 STANDARD, BOUND = Effort(4, 3, 16, 5e-5, 600), Effort(4, 3, 16, 1e-3, 600)
-#: For scoring factor models, with one parent an item and with more. A rough run already tells
-#: which optimum it is heading for.
-SINGLE_PARENT, CROSS_LOADED = Effort(5, 3, 16, 5e-5, 600, 0.03), Effort(4, 1, 8, 5e-5, 600, 0.02)
+#: For scoring factor models, with one parent an item, whose starts cost little, and with more.
+SINGLE_PARENT, CROSS_LOADED = Effort(6, 3, 16, 5e-5, 600), Effort(4, 1, 8, 5e-5, 600)
 #: For a graph that is reported.
 THOROUGH = Effort(32, 8, NUM_STARTS, 1e-9, 5000)
 

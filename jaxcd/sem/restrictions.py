@@ -61,7 +61,7 @@ class Restrictions(NamedTuple):
         silent = fixed[-len(names) :] == 0
         for index in np.flatnonzero(
             ~is_path & (first != second) & (silent[first] | silent[second])
-        ):
+        ).tolist():
             ends = sorted((first[index], second[index]), key=lambda node: not silent[node])
             quiet, other = (names[node] for node in ends)
             raise DataError(

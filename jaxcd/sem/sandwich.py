@@ -58,5 +58,5 @@ def variability(
             count += len(block)
     pairs = variance[np.triu_indices(size, 1)]
     return Variability(
-        squares / count, trace / count, pairs.sum() / max(count * (pairs > 0).sum(), 1)
+        squares / count, trace / count, pairs.sum() / max(count * int((pairs > 0).sum()), 1)
     )

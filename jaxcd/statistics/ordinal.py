@@ -81,7 +81,7 @@ class Thresholds:
     def influence(
         self,
         members: Int[np.ndarray, " rows"],
-        on_scores: Float[np.ndarray, "rows columns columns"],
+        on_scores: Float[np.ndarray, "rows ..."],
         correlation: Float[np.ndarray, "columns columns"],
     ) -> Float[np.ndarray, "rows columns columns"]:
         """Some rows' influence on ``correlation``, from that on the standardised ``scores``."""

@@ -182,7 +182,7 @@ def test_the_cache_of_programs_is_bounded(run, tmp_path, monkeypatch):
         os.utime(path, (1000 - age, 0))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setattr("jax.config.update", lambda *arguments: None)
-    monkeypatch.setattr("jaxcd.runtime.dispatch.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
     monkeypatch.setattr("jaxcd.runtime.dispatch._CACHE_BYTES", 250)
     run("simulate", "--num-samples", 5)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0-cache", "1-cache"]
@@ -194,7 +194,7 @@ def test_ctrl_c_during_the_first_compilation_is_no_crash(tmp_path):
         "import os, signal, sys, threading, jax.monitoring, jaxcd.cli\n"
         "press = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))\n"
         "def heard(event, seconds, fun_name='', **rest):\n"
-        "    if 'mlir' in event and 'best_fits' in fun_name and not press.ident: press.start()\n"
+        "    if 'mlir' in event and 'optimised' in fun_name and not press.ident: press.start()\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "jax.monitoring.register_event_duration_secs_listener(heard)\n"
         "sys.exit(jaxcd.cli.main(['search', '--example', 'holzinger', '--quiet']))"

@@ -99,7 +99,7 @@ def _queue(layout):
     present = np.ones(8, bool)
     parents = np.zeros((8, layout.num_nodes, layout.num_core), bool)
     graphs = Graphs(parents, np.zeros((8, layout.size), np.float32), present, present)
-    policy = Policy(4, 3, 16, 1e-4, 1e-6, 1e-6, 100, 0.0, 1e-7)
+    policy = Policy(4, 3, 16, 1e-4, 1e-6, 100, 0.0, 1e-7)
     return partial(jax.jit(partial(best_fits, layout, 4, 8)), graphs, policy=policy)
 
 

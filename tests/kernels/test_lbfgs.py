@@ -25,6 +25,6 @@ def test_lanes_converge_apart_and_a_failure_is_flagged(x64):
     assert state.done.all()
     assert state.converged.tolist() == [True, True, True, False]
     np.testing.assert_allclose(state.position[:, :3], 1, atol=1e-5)
-    np.testing.assert_array_equal(state.note[0, :3], state.position[0, :3])
+    np.testing.assert_array_equal(state.note[:3], state.position[0, :3])
     assert state.num_steps[1] == 1
     assert state.value[3] == np.inf

@@ -21,24 +21,25 @@ def main(rank=None, port=None, fault=None):
             shutdown_timeout_seconds=10,
         )
     import jaxcd
-    from jaxcd_kernels.sem.batch import Fits
+    from jaxcd.likelihood import routes
+    from jaxcd_kernels.sem.many_graphs import Evaluated
     from testbed import candidates
 
-    optimise, fitted, used = optima._optimise, [], set()
+    optimise, fitted, used = routes._with_latents, [], set()
 
     def counted(problem, layout, parents, *rest):
-        if fault == "dies" and rank == "1":
-            os._exit(1)
         fitted.append(len(parents))
         return optimise(problem, layout, parents, *rest)
 
     def fetched(tree, fetch=jax.device_get):
-        if isinstance(tree, Fits):
+        if fault == "dies" and rank == "1":
+            os._exit(1)
+        if isinstance(tree, Evaluated):
             shards = tree.deviance.addressable_shards
             used.update(shard.device.id for shard in shards if np.isfinite(shard.data).any())
         return fetch(tree)
 
-    optima._optimise, jax.device_get = counted, fetched
+    routes._with_latents, jax.device_get = counted, fetched
     data = jaxcd.datasets.load("holzinger")
     if fault:
         print(jaxcd.search(data[: -1 if fault == "differs" and rank == "1" else None]))

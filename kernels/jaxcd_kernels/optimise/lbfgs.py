@@ -75,7 +75,7 @@ def init(position: Float[Array, "size lanes"], *, memory: int) -> State:
         move=zeros,
         slope=zeros[0],
         history=History(
-            ring, ring, ring[:, :1].repeat(memory, 1), *[ring[:, 0]] * 2, jnp.uint32(0)
+            ring, ring, ring[:, :1].repeat(memory, 1), ring[:, 0], ring[:, 0], jnp.uint32(0)
         ),
         num_steps=never.astype(jnp.int32),
         done=never,

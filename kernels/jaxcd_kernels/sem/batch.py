@@ -20,7 +20,9 @@ from jaxcd_kernels.sem.layout import Layout, structure
 #: A fit whose slack is below this has a noise variance of zero, to working accuracy.
 BOUNDARY = 1e-3
 
-_STEPS_PER_ROUND = 4
+# The steps of a round and the pairs of history: with one parent a leaf, with more, and for any DAG.
+# A round fills the ring a whole number of times, so every fit rounds alike in any batch.
+_ROUNDS = (3, 3), (6, 6), (10, 10)
 _BARRIER = 3e-3
 _BARRIER_TOLERANCE = 1e-6
 _BARRIER_STEPS = 80
@@ -75,6 +77,7 @@ def fit_batch(
     deviance and has not converged.
     """
     dtype = sample.correlation.dtype
+    length, memory = _ROUNDS[0 if layout.single_parent else 1 if layout.num_leaves else 2]
 
     def advance(loop: _Loop) -> _Loop:
         released = loop.state.done & loop.in_barrier
@@ -100,13 +103,13 @@ def fit_batch(
         with jax.named_scope("steps"):
             state = lax.fori_loop(
                 0,
-                _STEPS_PER_ROUND,
+                length,
                 lambda _, state: lbfgs.step(evaluate, state, goal, limit),
                 state,
             )
         deviance = jnp.where(jnp.isfinite(state.value), state.note, jnp.inf)
-        steps = jnp.take(loop.fits.num_steps, task, mode="clip") + _STEPS_PER_ROUND
-        latest = Fits(deviance, None, state.converged, state.position.T, steps)  # type: ignore[arg-type]
+        steps = jnp.take(loop.fits.num_steps, task, mode="clip") + length
+        latest = Fits(deviance, deviance, state.converged, state.position.T, steps)
         fits = jax.tree.map(lambda old, new: old.at[task].set(new, mode="drop"), loop.fits, latest)
         return _Loop(state, task, in_barrier, loop.next_task + taken.sum(dtype=jnp.int32), fits)
 
@@ -124,15 +127,13 @@ def fit_batch(
         begin, (tasks.parents, tasks.start), (tasks.position,), num_lanes, num_tasks
     )
     unknown = jnp.full(len(position), jnp.inf, dtype)
-    # The better the objective's guess at its curvature, the less a longer memory gains.
-    memory = 3 if layout.single_parent else 6 if layout.num_leaves else 10
     state = lbfgs.init(position[:num_lanes].T, memory=memory)
     first = _Loop(
         state._replace(done=~state.done),
         task=state.num_steps,
         in_barrier=state.done,
         next_task=jnp.int32(0),
-        fits=Fits(unknown, None, jnp.zeros(len(position), bool), position, 0 * tasks.start),
+        fits=Fits(unknown, unknown, jnp.zeros(len(position), bool), position, 0 * tasks.start),
     )
     fits = lax.while_loop(
         lambda loop: (loop.next_task < num_tasks) | (~loop.state.done | loop.in_barrier).any(),
@@ -140,7 +141,7 @@ def fit_batch(
         first,
     ).fits
     slack, position = _updated(
-        end, (tasks.parents,), (unknown, fits.position), num_lanes, num_tasks
+        end, (tasks.parents,), (fits.slack, fits.position), num_lanes, num_tasks
     )
     return fits._replace(slack=slack, position=position)
 

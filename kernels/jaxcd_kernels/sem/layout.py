@@ -14,7 +14,7 @@ correlated at 1 no longer need infinite weights. A complete DAG becomes a Choles
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Real
+from jaxtyping import Array, Bool, DTypeLike, Float, Real
 
 from jaxcd_kernels.linalg.lanes import identity, invert, matmul, path_sums, transpose
 
@@ -86,7 +86,7 @@ class Parameters(NamedTuple):
 
 
 def structure(
-    layout: Layout, parents: Bool[Array, "nodes core lanes"], dtype: jnp.dtype
+    layout: Layout, parents: Bool[Array, "nodes core lanes"], dtype: DTypeLike
 ) -> Structure:
     """Sort each graph's edges into those on a parent's value and those on its noise."""
     leaves, (parents, shared) = layout.num_leaves, layout.split(parents)

@@ -19,7 +19,7 @@ OBSERVED, ONE_FACTOR, FACTOR, DENSE = range(4)
 
 # The lanes of a GPU, in units of those of one core.
 _GPU_LANES = 512
-_QUEUED_STARTS = 5
+_QUEUED_STARTS = 6
 # Two fits this close in twice the log-likelihood found the same optimum.
 _SAME_OPTIMUM = 0.01
 
@@ -40,17 +40,15 @@ def policy(
     most_starts: int,
     precision: float,
     final_steps: int,
-    rough: float,
     count: Any,
 ) -> Policy:
     """The policy that reaches a precision in twice the log-likelihood of ``count`` rows."""
     xp = count.__array_namespace__()
     finest = float(xp.finfo(count.dtype).eps) ** 0.83
     tolerance = xp.maximum(precision / xp.maximum(count, 200), finest)
-    first = xp.maximum(rough / xp.maximum(count, 200), tolerance)
-    same = xp.maximum(max(_SAME_OPTIMUM, 5 * rough) / count, 20 * finest)
+    same = xp.maximum(_SAME_OPTIMUM / count, 20 * finest)
     return Policy(
-        first_starts, per_dissent, most_starts, same, first, tolerance, final_steps, -xp.inf, finest
+        first_starts, per_dissent, most_starts, same, tolerance, final_steps, -xp.inf, finest
     )
 
 

@@ -31,7 +31,6 @@ class Policy(NamedTuple):
     per_dissent: ArrayLike
     most_starts: ArrayLike
     same: ArrayLike
-    rough: ArrayLike
     tolerance: ArrayLike
     final_steps: ArrayLike
     polish_below: ArrayLike
@@ -94,13 +93,8 @@ def best_fits(
             table,
             Tasks(graphs.parents[graph], start, best.position[graph]),
             num_tasks,
-            jnp.where(
-                starting, policy.rough, jnp.where(polishing, policy.finest, policy.tolerance)
-            ),
+            jnp.where(polishing, policy.finest, policy.tolerance),
             jnp.where(starting, _FIRST_STEPS, policy.final_steps),
-        )
-        fits = fits._replace(
-            converged=fits.converged & (~starting | (policy.rough <= policy.tolerance))
         )
 
         graph = jnp.where(places < num_tasks, graph, count)

@@ -263,7 +263,8 @@ def exact(
         structure(layout, parents, position.dtype),
         unpack(layout, position),
     )
-    effects = _effects(layout, free, *_split(layout, stored), core_effects(free, core)[1])
+    loadings, shared = _split(layout, stored)
+    effects = _effects(layout, free, loadings, shared, core_effects(free, core)[1])
     common, floor = matmul(effects, transpose(effects)), sample.floor[:, None]
     values = []
     for variance in (noise**2 + floor, noise**2 + floor * (noise**2 > floor)):

@@ -157,7 +157,7 @@ def _optimise(
 ) -> tuple[Array, Array, Array]:
     finest = float(jnp.finfo(correlation.dtype).eps) ** 0.8
     rough = max(_ROUGH, finest)
-    policy = Policy(num_starts, 0, num_starts, 0, rough, rough, _MAX_STEPS, math.inf, finest)
+    policy = Policy(num_starts, 0, num_starts, 0, rough, _MAX_STEPS, math.inf, finest)
 
     def queued(correlation: Array, parents: Array) -> Fits:
         graphs = unguessed(layout, parents, jnp.ones(len(parents), bool), correlation.dtype)
