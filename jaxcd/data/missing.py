@@ -126,5 +126,6 @@ def _blocks(absent: np.ndarray) -> Iterator[_Block]:
         for low in range(0, len(members), length):
             some = order[low : low + length]
             _, first, which = np.unique(kind[some], return_index=True, return_inverse=True)
-            holes = np.nonzero(absent[members[some[first]]])[1].reshape(len(first), count)
+            examples = members[some[first]]
+            holes = absent[examples].nonzero()[1].reshape(len(first), count)
             yield _Block(members[some], which, holes)

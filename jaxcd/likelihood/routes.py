@@ -160,9 +160,9 @@ def search_layout(
 ) -> Layout:
     """The layout for graphs with ``num_latents``, in a search of up to ``max_latents``."""
     _check_size(num_latents, 0)
-    padded = _LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)]
-    padded = min(padded, max(max_latents, _LATENT_COUNTS[0]))
-    return Layout(num_measured, int(padded), num_measured, single_parent)
+    padded = int(_LATENT_COUNTS[np.searchsorted(_LATENT_COUNTS, num_latents)])
+    padded = min(padded, max(max_latents, int(_LATENT_COUNTS[0])))
+    return Layout(num_measured, padded, num_measured, single_parent)
 
 
 def _routes(num_measured: int, adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

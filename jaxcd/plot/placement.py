@@ -55,7 +55,8 @@ def labels(
 
 
 def _covers(points: np.ndarray, boxes: np.ndarray, margin: Any) -> np.ndarray:
-    return (np.abs(points[:, None] - boxes[:, 0]) < boxes[:, 1] + margin).all(2).any(1)
+    offsets, reach = points[:, None] - boxes[:, 0], boxes[:, 1] + margin
+    return (abs(offsets) < reach).all(2).any(1)
 
 
 def in_columns(shape: ShownGraph, measured: tuple[str, ...]) -> Places:

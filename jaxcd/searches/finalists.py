@@ -77,7 +77,8 @@ def _full_information_cost(criterion: Criterion, estimate: Estimate) -> float:
     covariance = criterion.pearson.covariance
     if covariance.rows is None or covariance.shared is None:
         return 0.0
-    return costs.observed_information(np.isnan(covariance.rows).any(1).sum(), estimate.dimension)
+    incomplete = int(np.isnan(covariance.rows).any(1).sum())
+    return costs.observed_information(incomplete, estimate.dimension)
 
 
 def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) -> list[float]:

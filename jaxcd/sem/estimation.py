@@ -121,7 +121,8 @@ def _restricted(problem: Problem, free: PathModel, rules: Restrictions) -> Estim
     generator, spread = np.random.default_rng(0), problem.covariance.spread
     (first, second), values = free.ends(), free.values()
     is_path = np.arange(len(first)) < free.paths.sum()
-    plain = np.where(is_path, np.copysign(np.where(first < len(spread), 0.1, 0.6), values), 0)
+    sizes = np.where(first < len(spread), 0.1, 0.6)
+    plain = np.copysign(sizes, values) * is_path
     plain[first == second] = np.where(free.paths.any(0), 0.5, 1)
 
     def climb(values: np.ndarray, given: bool = False) -> tuple[optimiser.Maximum, np.ndarray]:

@@ -62,7 +62,8 @@ def maximise(
     noisy = ((abs(basis).sum(1) > 0) | (offset != 0))[-len(model.paths) :]
     cells, twice = np.ix_(noisy, noisy), of_noise * (2 - (first == second))
     rows = np.append(seen, np.full(len(noisy) - size, seen.max()))
-    weights = np.sqrt(np.minimum(rows[first], rows[second]))
+    ends = rows[first], rows[second]
+    weights = np.minimum(*ends) ** 0.5
 
     def at(point: np.ndarray) -> tuple[PathModel, np.ndarray, np.ndarray, np.ndarray]:
         """The model, its implied covariance, and the inverse and the pivots of its noise's."""

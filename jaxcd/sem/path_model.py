@@ -54,9 +54,8 @@ class PathModel(NamedTuple):
             self.paths.sum(),
         )
         weights[self.paths], noise[self.covarying] = values[:count], values[count : -len(noise)]
-        return self._replace(
-            weights=weights, noise=noise + noise.T + np.diag(values[-len(noise) :])
-        )
+        variances = np.diag(values[-len(noise) :])
+        return self._replace(weights=weights, noise=noise + noise.T + variances)
 
     def to_raw(self, units: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " parameters"]:
         """The factor by which each parameter grows when each node is multiplied by its unit."""

@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxcd.data.covariance import Data, as_covariance
 from jaxcd.data.kinds import Kinds
@@ -69,6 +69,13 @@ class Scorer(eqx.Module):
         parts = jax.tree.map(partial(jnp.asarray, dtype=float), build(data, model, criterion))
         self.model, (self._data, self._terms, self._scales, self._prior) = model, parts
 
+    # A module that holds arrays has no hash, and jax.jit(scorer) needs one.
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
     def __call__(
         self,
         adjacency: Bool[ArrayLike, "*batch nodes nodes"],
@@ -102,7 +109,7 @@ class Scorer(eqx.Module):
         self._require(("observed",), "changes")
         return self._each(_changes, adjacency)
 
-    def soft(self, weights: Float[ArrayLike, "*batch nodes nodes"]) -> Float[Array, "*batch"]:
+    def soft(self, weights: Shaped[ArrayLike, "*batch nodes nodes"]) -> Float[Array, "*batch"]:
         """A score that is differentiable in edges from 0 to 1, and is the usual one at a DAG.
 
         An edge of weight w is a parent that is seen with the reliability w. Cycles are not charged,
@@ -119,8 +126,8 @@ class Scorer(eqx.Module):
 
     def partitions(
         self,
-        labels: Int[ArrayLike, "*batch measured"],
-        latent_adjacency: Bool[ArrayLike, "*batch latents latents"],
+        labels: Int[ArrayLike, "... measured"],
+        latent_adjacency: Bool[ArrayLike, "... latents latents"],
     ) -> Float[Array, "*batch"]:
         """The scores of 1-factor structures. A latent without a column is left out."""
         self._require(MODELS[1:], "partitions")
@@ -142,7 +149,11 @@ class Scorer(eqx.Module):
                 jnp.hstack([loadings, among * jnp.outer(used, used)]), ((size, 0), (0, 0))
             )
 
-        adjacency = jnp.vectorize(whole, signature="(m),(k,k)->(n,n)")(labels, among)
+        batch = jnp.broadcast_shapes(labels.shape[:-1], among.shape[:-2])
+        adjacency = jnp.vectorize(whole, signature="(m),(k,k)->(n,n)")(
+            jnp.broadcast_to(labels, (*batch, size)),
+            jnp.broadcast_to(among, batch + among.shape[-2:]),
+        )
         return self._each(partial(_with_latents, model="one_factor"), adjacency, None)
 
     def _require(self, models: tuple[str, ...], method: str) -> None:
@@ -255,7 +266,8 @@ def _of_table(data: Data, model: str, criterion: str, kinds: Kinds) -> tuple:
     root = np.linalg.cholesky(matrix) if observed and plain > _NEGLIGIBLE else None
     tabulated = observed and len(matrix) <= _MOST_TABULATED
     table = subset_log_determinants(matrix) if tabulated else None
-    return Correlations(matrix, root, table), terms, np.array([count, problem.log_samples]), prior
+    known = Correlations(matrix, root, table)  # type: ignore[arg-type]
+    return known, terms, np.array([count, problem.log_samples]), prior
 
 
 def _of_traced(rows: Any, model: str, criterion: str) -> tuple:

@@ -38,7 +38,8 @@ def acts_by_value(
         count, cross = shared[cause, cause], of_scores[cause, continuous]
         unexplained = (1 - cross @ predictor @ cross) * count / max(count - len(continuous), 1)
         # No Gaussian is better predicted than perfectly, and one that is a column needs no twin.
-        source = values[:, continuous[np.argsort(-np.abs(cross))[:1]]]
+        strongest = np.argsort(-abs(cross))[:1]
+        source = values[:, continuous[strongest]]
         if 1 - unexplained > fidelity[cause] ** 2 or _is_cut_from(values[:, cause], source):
             result[cause] = True
             continue
@@ -95,9 +96,8 @@ def _least_dependence(blocks: Float[np.ndarray, "3 members members"]) -> Float[n
     The least is over all sets of the other members. The third matrix gives both their scale.
     """
     given = np.array(list(product((False, True), repeat=blocks.shape[1] - 2)))
-    among = np.where(
-        given[:, :, None] & given[:, None], blocks[:, None, 2:, 2:], np.eye(given.shape[1])
-    )
+    both, padding = given[:, :, None] & given[:, None], np.eye(given.shape[1])
+    among = np.where(both, blocks[:, None, 2:, 2:], padding)
     cross = blocks[:, None, 2:, :2] * given[:, :, None]
     left = blocks[:, None, :2, :2] - cross.swapaxes(2, 3) @ np.linalg.solve(among, cross)
     return (left[:2, :, 0, 1] ** 2 / (left[2, :, 0, 0] * left[2, :, 1, 1])).min(1)

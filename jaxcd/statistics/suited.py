@@ -113,7 +113,9 @@ class Statistics:
         counts = np.ones(size) if pearson.shared is None else np.diag(pearson.shared)
         both = np.stack([counts, self.thresholds.fidelity**2 if self.thresholds else np.ones(size)])
         ordinary = ~pearson.is_indicator
-        relative = np.where(ordinary, both / np.median(both[:, ordinary], axis=1, keepdims=True), 1)
+        usual = both[:, ordinary]
+        relative = both / np.median(usual, axis=1, keepdims=True)
+        relative[:, ~ordinary] = 1
         relative[1, self.redundant] = both[1, self.redundant]
         return relative
 
@@ -212,5 +214,6 @@ class Statistics:
             # Heavy tails are left to the mean: in one pair they are as likely a strong edge.
             own = whole / np.maximum(tails, 1)
         scale = float(inflation.overall(whole[counted], pearson.num_samples))
-        own = np.maximum(own, np.median(own[counted]))
+        usual = np.median(own[counted])
+        own = np.maximum(own, usual)
         return scale, np.maximum(own * max(tails[counted].mean(), 1), 1) / scale

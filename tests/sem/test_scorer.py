@@ -41,7 +41,7 @@ def test_each_term_is_a_regression(x64, size):
     )
     np.testing.assert_allclose(scorer.local(graphs), expected, atol=1e-6)
     np.testing.assert_allclose(scorer(graphs.reshape(2, 3, size, size)).ravel(), expected.sum(1))
-    assert scorer(graphs[:0]).shape == (0,)
+    assert jax.jit(scorer)(graphs[:0]).shape == (0,)
 
 
 def test_bge_is_the_product_of_each_rows_predictive_density(x64):
@@ -111,7 +111,7 @@ def test_the_soft_gradient_matches_differences(x64, generator):
     soft, weights = jax.jit(Scorer(table(5)).soft), generator.uniform(0.1, 0.9, (5, 5))
     step = generator.normal(size=(5, 5)) * 1e-6
     slope = (jax.grad(soft)(weights) * step).sum()
-    assert slope == pytest.approx((soft(weights + step) - soft(weights - step)) / 2, rel=1e-6)
+    np.testing.assert_allclose(slope, (soft(weights + step) - soft(weights - step)) / 2, 1e-6)
     assert np.isnan(soft(weights + 1))
 
 
@@ -130,7 +130,7 @@ def test_a_graph_outside_the_class_is_infinite(holzinger, three_factors):
     graphs = np.stack([three_factors.to_adjacency(holzinger.columns)] * 5).astype(np.float32)
     graphs[1, 9, 8] = graphs[2, 0, 1] = graphs[3, 9, 10] = graphs[3, 10, 9] = 1
     graphs[4, 9, 0] = 0.5
-    found = jax.jit(jax.vmap(Scorer(holzinger, "one_factor").__call__))(graphs)
+    found = jax.jit(jax.vmap(Scorer(holzinger, "one_factor")))(graphs)
     assert found.tolist() == pytest.approx([LAVAAN_BIC, *[np.inf] * 4], abs=0.05)
     assert Scorer(holzinger)(graphs[2, :9, :9] / 2) == np.inf
     with pytest.raises(ValueError, match="9 columns"):
@@ -162,7 +162,7 @@ def test_latents_and_covariances_agree_with_score(x64, holzinger, three_factors,
 def test_lowers_for_cuda_at_full_precision_without_callbacks(call, monkeypatch):
     latent = call == "partitions"
     scorer = Scorer(table(24), "one_factor" if latent else "observed", "auto")
-    given = (jnp.zeros((2, 24), int), jnp.eye(3) > 1) if latent else (jnp.zeros((2, 24, 24)),)
+    given = (jnp.zeros((2, 24), int), jnp.eye(3) > 1) if latent else (np.zeros((2, 24, 24), bool),)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     method = jax.jit(lambda *some: getattr(scorer, call)(*some))
     text = jax.export.export(method, platforms=["cuda"])(*given).mlir_module()

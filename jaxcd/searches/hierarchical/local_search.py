@@ -178,7 +178,9 @@ class _Climbs:
             parents, costs.FROM_GUESS if near else costs.FROM_SCRATCH, guess
         )
         order, position = np.argsort(fitted.score), fitted.optima.position
-        best = np.concatenate([order[member[order]][:2], order[~member[order]][:2]])
+        inside = member[order]
+        members, others = order[inside], order[~inside]
+        best = np.concatenate([members[:2], others[:2]])
         if len(best := best[fitted.score[best] < rival + _HOPELESS]):
             closer = self._space.fit_graphs(
                 parents[best], costs.CLOSER_LOOK, position[best].__getitem__

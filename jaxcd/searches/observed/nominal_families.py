@@ -53,7 +53,8 @@ class NominalFamilies(Families):
         first = self._first
         given = np.flatnonzero(np.isin(self._owners - first, members(nominal)))
         cross = self._whole[given, :first]
-        explained = cross.T @ np.linalg.solve(self._whole[np.ix_(given, given)], cross)
+        among = self._whole[np.ix_(given, given)]
+        explained = cross.T @ np.linalg.solve(among, cross)
         return block_diag(
             self._whole[:first, :first] - explained, np.eye(self._owners[-1] + 1 - first)
         )

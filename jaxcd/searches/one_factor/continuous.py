@@ -144,7 +144,8 @@ def _enter(space: OneFactorSpace, models: Relaxation) -> tuple[int, float]:
     near = np.argsort(glance.score, kind="stable")[:_CLOSER_LOOK]
     score = space.enter(glance.structures.take(near), STANDARD, glance.moments.take(near)).score
     space.leaderboard.num_fitted -= len(near)
-    return int(origin[distinct[near[score.argmin()]]]), float(score.min())
+    best = distinct[near[score.argmin()]]
+    return int(origin[best]), float(score.min())
 
 
 def _default_restarts(num_measured: int) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, DTypeLike, Float, Int
 
 from jaxcd_kernels.linalg.batches import for_cpu
 from jaxcd_kernels.optimise import lbfgs
@@ -20,9 +20,6 @@ from jaxcd_kernels.sem.layout import Layout, structure
 #: A fit whose slack is below this has a noise variance of zero, to working accuracy.
 BOUNDARY = 1e-3
 
-# The steps of a round and the pairs of history: with one parent a leaf, with more, and for any DAG.
-# A round fills the ring a whole number of times, so every fit rounds alike in any batch.
-_ROUNDS = (3, 3), (6, 6), (10, 10)
 _BARRIER = 3e-3
 _BARRIER_TOLERANCE = 1e-6
 _BARRIER_STEPS = 80
@@ -61,6 +58,17 @@ def lanes_for(layout: Layout) -> int:
     return 64 if size <= 160 else 32 if size <= 640 else 16 if size <= 4096 else 4
 
 
+def _memory(layout: Layout, dtype: DTypeLike) -> int:
+    """The pairs of history, and the steps of a round.
+
+    A round fills the ring exactly, so a fit rounds alike in any batch. A long memory pays on flat
+    ridges, which float32 cannot follow.
+    """
+    if layout.single_parent and dtype == jnp.float32:
+        return 3
+    return 6 if layout.num_leaves else 10
+
+
 def fit_batch(
     layout: Layout,
     num_lanes: int,
@@ -77,7 +85,7 @@ def fit_batch(
     deviance and has not converged.
     """
     dtype = sample.correlation.dtype
-    length, memory = _ROUNDS[0 if layout.single_parent else 1 if layout.num_leaves else 2]
+    memory = _memory(layout, dtype)
 
     def advance(loop: _Loop) -> _Loop:
         released = loop.state.done & loop.in_barrier
@@ -103,12 +111,12 @@ def fit_batch(
         with jax.named_scope("steps"):
             state = lax.fori_loop(
                 0,
-                length,
+                memory,
                 lambda _, state: lbfgs.step(evaluate, state, goal, limit),
                 state,
             )
         deviance = jnp.where(jnp.isfinite(state.value), state.note, jnp.inf)
-        steps = jnp.take(loop.fits.num_steps, task, mode="clip") + length
+        steps = jnp.take(loop.fits.num_steps, task, mode="clip") + memory
         latest = Fits(deviance, deviance, state.converged, state.position.T, steps)
         fits = jax.tree.map(lambda old, new: old.at[task].set(new, mode="drop"), loop.fits, latest)
         return _Loop(state, task, in_barrier, loop.next_task + taken.sum(dtype=jnp.int32), fits)
