@@ -28,6 +28,8 @@ class Evaluation(NamedTuple):
     gradient: Float[Array, "size lanes"]
     curvature: Float[Array, "size lanes"]
     note: Float[Array, " lanes"]
+    #: The rounding error to expect of the value.
+    rounding: Float[Array, " lanes"] | float = 0
 
 
 class History(NamedTuple):
@@ -118,11 +120,14 @@ def step(
     a decrease above ``tolerance``. A value that is not finite is a rejection.
     """
     trial = state.position + state.move
-    value, gradient, curvature, note = objective(trial)
+    value, gradient, curvature, note, rounding = objective(trial)
     gradient, reach = gradient.astype(jnp.float32), 1 / curvature.astype(jnp.float32)
     slope, steepness = state.slope, dot(gradient, gradient * reach)
-    accept = (value <= state.value + _SUFFICIENT_DECREASE * slope) & jnp.isfinite(value + steepness)
-    accept &= ~state.done
+    # Where rounding hides a decrease, the slopes at both ends of the move still show it (Hager and
+    # Zhang, 2005).
+    hidden = (value <= state.value + rounding) & (dot(gradient, state.move) < -0.8 * slope)
+    accept = (value <= state.value + _SUFFICIENT_DECREASE * slope) | hidden
+    accept &= jnp.isfinite(value + steepness) & ~state.done
 
     gradient = jnp.where(accept[None], gradient, state.gradient)
     change = gradient - state.gradient

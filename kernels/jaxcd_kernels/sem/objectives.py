@@ -43,6 +43,7 @@ from jaxcd_kernels.sem.layout import (
 _DAMPING = 0.05
 # Stands in for the curvature that misfit adds where Fisher's term vanishes.
 _UNSEEN = 0.25
+_ROUNDING = 4
 
 
 class Sample(NamedTuple):
@@ -245,6 +246,7 @@ def _evaluation(
         pack(slopes._replace(leaf_noise=2 * noise * by_variance)),
         pack(bends._replace(leaf_noise=_noise_curvature(noise, bends.leaf_noise, by_variance))),
         value - summed(jnp.where(noise**2 < floor, floor * by_variance, 0)),
+        _ROUNDING * jnp.finfo(value.dtype).eps * summed(1 / (noise**2 + floor)),
     )
 
 
