@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import jaxcd
-from benchmarks.measure import clock, duration, print_table
+from benchmarks.measure import clock, cold_and_warm, duration, print_table
 from jaxcd.searches.observed.dynamic_programming import fits_in_memory
 from testbed import candidates
 
@@ -22,6 +22,7 @@ _MOST_CELLS = 2**30
 _CHECKED = 1000
 # Rounding can tip a run into another local optimum, so a few fits may differ.
 _LEAST_AGREEMENT = 0.97
+_MODELS = {"1-factor": "one_factor", "general": "factor", "observed": "observed"}
 _CASES: list[tuple[str, int, Callable[..., np.ndarray]]] = [
     ("1-factor", 10, partial(candidates.one_factor, latents=3)),
     ("observed", 20, candidates.observed),
@@ -43,6 +44,10 @@ def run(options: Namespace) -> None:
         print(f"Peak device memory: {stats['peak_bytes_in_use'] / 1e9:.2f} GB")
     if problems:
         raise SystemExit(f"The device disagrees with the CPU on: {'; '.join(problems)}")
+
+
+def _ready(function: Callable[[jax.Array], jax.Array], batch: jax.Array) -> jax.Array:
+    return function(batch).block_until_ready()
 
 
 def _aims(seed: int, quick: bool) -> Iterator[dict[str, object]]:
@@ -75,7 +80,7 @@ def _rows(options: Namespace, problems: list[str]) -> Iterator[dict[str, object]
             "first call": duration(cold),
             "warm": duration(warm),
             "graphs a second": f"{count / warm:,.0f}",
-            "BIC within 0.01 of the CPU's": f"{agreement:.1%}",
+            "within 0.01 of the CPU's BIC, or 0.5 in float32": f"{agreement:.1%}",
         }
 
     for kind, size, draw in _CASES[: 2 if options.quick else None]:
@@ -87,10 +92,15 @@ def _rows(options: Namespace, problems: list[str]) -> Iterator[dict[str, object]
         cold, scores = clock(partial(jaxcd.score, data, batch))
         warm, _ = clock(partial(jaxcd.score, data, batch))
         while not options.quick and warm < _ENOUGH_SECONDS and 4 * batch.size < _MOST_CELLS:
-            batch = draw(4 * len(batch), size, seed=options.seed)
+            batch = np.concatenate([batch, draw(3 * len(batch), size, seed=len(batch))])
             warm = min(clock(partial(jaxcd.score, data, batch))[0] for _ in range(2))
         agreement = np.mean(np.abs(scores.bic - expected) < 0.01)
-        yield row(f"{kind}, {size} measured", len(batch), cold, warm, float(agreement))
+        yield row(f"score, {kind}, {size} measured", len(batch), cold, warm, float(agreement))
+
+        scorer, placed = jaxcd.Scorer(data, _MODELS[kind]), jax.device_put(batch)
+        timing = cold_and_warm(partial(_ready, jax.jit(scorer), placed))
+        agreement = np.mean(np.abs(timing.result[:_CHECKED] - expected) < 0.5)
+        yield row(f"Scorer, {kind}, {size} measured", len(batch), *timing[:2], float(agreement))
 
     search = partial(jaxcd.search, jaxcd.datasets.load("holzinger"), method="exhaustive")
     with jax.default_device(jax.devices("cpu")[0]):

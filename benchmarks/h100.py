@@ -21,6 +21,7 @@ from benchmarks.hlo import Program
 from benchmarks.measure import clock, duration, isolated, print_table
 from jaxcd import simulate
 from jaxcd.runtime import devices, dispatch
+from jaxcd_kernels.sem import many_graphs
 from testbed import candidates
 
 _MEMORY = 80 * 2**30
@@ -49,7 +50,7 @@ _CARD = (
     + " ".join(f"{name}: {value}" for name, value in _LIMITS.items())
     + " }"
 )
-_COUNTED = 500
+_COUNTED = 300
 
 
 def _factors(size: int) -> Any:
@@ -135,11 +136,27 @@ def _row(name: str) -> dict[str, object]:
     if found := program.trip("steps"):
         step, each = found[0], found[0].bytes / found[1]
         cells |= {"kernels a step": step.kernels, "KB a step and lane": f"{each / 1e3:.1f}"}
-        if count and name in _CALLS:
-            some = dispatch.take(arguments[0], slice(min(count, _COUNTED)))
-            steps = dispatch.call(kernel.func, kernel.args, some, *arguments[1:]).num_steps.mean()
+        if count:
+            steps = _steps(
+                name, kernel, dispatch.take(arguments[0], slice(_COUNTED)), *arguments[1:]
+            )
             cells |= {"steps a graph": f"{steps:.0f}", "MB a graph": f"{each * steps / 1e6:.2f}"}
     return cells
+
+
+def _steps(name: str, kernel: Any, graphs: Any, *shared: Any) -> float:
+    """The mean steps of some graphs, counted on the CPU."""
+    seen, real = [], many_graphs.best_fits
+
+    def counted(*arguments: Any) -> Any:
+        fits = real(*arguments)
+        jax.debug.callback(seen.append, fits.num_steps)
+        return fits
+
+    jax.clear_caches()
+    with jax.enable_x64(name in _CALLS), patch.object(many_graphs, "best_fits", counted):
+        jax.block_until_ready(jax.jit(kernel)(graphs, *shared))
+    return float(np.mean(seen))
 
 
 def _of_call(name: str) -> tuple[Any, tuple, int]:

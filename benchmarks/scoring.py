@@ -72,11 +72,14 @@ def _latent(kind: str, count: int, checked: int, seed: int) -> dict[str, object]
     pairs = candidates.covariances(count, 10, 13, seed) if kind == _COVARYING else None
     timing = isolated(_time_score, data, adjacency, True, pairs)
     some = adjacency[:checked]
-    seconds, theirs = _semopy(data, _graphs(data, some, pairs))
+    seconds, theirs = _semopy(data, graphs := _graphs(data, some, pairs))
     dags = some if pairs is None else map(reference.with_causes, some, pairs)
     restarted = np.array([reference.least_discrepancy(data.cov().to_numpy(), one) for one in dags])
     ours = timing.result.discrepancy[:checked]
-    best = np.minimum.reduce([ours, theirs, restarted])
+    thorough = (
+        np.array([jaxcd.fit(data, graph).indices["chi_square"] for graph in graphs]) / _SAMPLES
+    )
+    best = np.minimum.reduce([ours, theirs, restarted, thorough])
 
     def reaching(found: np.ndarray) -> str:
         return f"{np.mean((found - best) * _SAMPLES / 2 < _CLOSE):.1%}"

@@ -49,6 +49,17 @@ def test_a_search_of_version_2():
     assert result.score != result.bic and result.to_dict()["measured"][3] == "band"
 
 
+def test_a_fit_of_version_3(holzinger):
+    stored = jaxcd.load(STORED / "fit_3.jaxcd")
+    text = "f =~ x1 + a*x2 + a*x3; g =~ x7 + x8 + x9; x7 ~~ x8; twice := 2*a"
+    assert stored.graph == jaxcd.Graph.from_lavaan(text)
+    fresh = jaxcd.fit(holzinger, stored.graph)
+    np.testing.assert_allclose(stored.parameters.estimate, fresh.parameters.estimate, atol=1e-4)
+    np.testing.assert_allclose(
+        stored.factor_scores(holzinger), fresh.factor_scores(holzinger), atol=1e-3
+    )
+
+
 def test_a_damaged_file_is_refused_or_whole(tmp_path, generator):
     whole, path = (STORED / "search_2.jaxcd").read_bytes(), tmp_path / "damaged.jaxcd"
     expected = str(jaxcd.load(STORED / "search_2.jaxcd"))

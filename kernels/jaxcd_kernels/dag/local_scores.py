@@ -25,7 +25,7 @@ _WIDTHS = (2, 4, 7, 12, 28)
 # Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
 _UNROLLED = 7
 # The families in a block, and the numbers in a group's lanes: for one core, and for a GPU.
-_BLOCK, _CELLS = (2**15, 2**24), (2**14, 2**24)
+_BLOCK, _CELLS = (2**15, 2**24), (2**14, 2**22)
 
 
 class Correlations(NamedTuple):

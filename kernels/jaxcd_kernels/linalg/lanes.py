@@ -18,9 +18,9 @@ from jaxcd_kernels.linalg.batches import for_cpu
 HIGHEST = lax.Precision.HIGHEST
 # Above this many multiplications a lane, a library product repays its transposes.
 _LARGE_PRODUCT = 4096
-# On a CPU, XLA fuses a product into a sum of up to this many rows, and otherwise stores it first.
 _WRITTEN_OUT = 128
-_FUSED_ROWS, _MOST_PIECES = 32, 20
+# On a CPU, XLA vectorises a sum of products of up to so many rows. Longer ones are cut in pieces.
+_FUSED_ROWS, _MOST_PIECES = 16, 20
 # The largest matrices whose elimination a GPU unrolls, and whose paths are summed by squaring.
 _UNROLLED, _SQUARED = 6, 4
 
@@ -45,7 +45,7 @@ def matmul(
     """Multiply each lane's matrices."""
     if left.shape[0] * left.shape[1] * right.shape[1] > _LARGE_PRODUCT:
         return jnp.einsum("ijl,jkl->ikl", left, right, precision=HIGHEST)
-    return summed(transpose(left)[:, :, None] * right[:, None])
+    return dot(transpose(left)[:, :, None], right[:, None])
 
 
 def combined(left: Float[Array, "i *rest"], right: Float[Array, "i *others"]) -> Array:
@@ -62,9 +62,9 @@ def row_dot(
     return summed(left * right, 1)
 
 
-def dot(left: Float[Array, "i *rest"], right: Float[Array, "i *others"]) -> Array:
+def dot(left: Real[Array, "i *rest"], right: Float[Array, "i *others"]) -> Array:
     """The inner product in each lane."""
-    pieces = -(-len(left) // (_FUSED_ROWS // 2 if left.ndim == 2 else _FUSED_ROWS))
+    pieces = -(-max(len(left), 1) // _FUSED_ROWS)
     if pieces > _MOST_PIECES or not for_cpu():
         pieces = 1
     cuts = [len(left) * index // pieces for index in range(pieces + 1)]

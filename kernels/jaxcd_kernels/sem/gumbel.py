@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels.dag.gaussian import check_shapes, deviance, implied_covariance
+from jaxcd_kernels.dag.gaussian import check_shapes, deviance, total_effects
 from jaxcd_kernels.linalg import noise
 from jaxcd_kernels.linalg.cholesky import log_determinant
 from jaxcd_kernels.linalg.lanes import HIGHEST
@@ -51,7 +51,8 @@ class Relaxation(eqx.Module):
 
     def implied(self, parents: Array, edges: Array) -> Float[Array, "measured measured"]:
         """The covariance under masks. Latents have variance 1, which keeps loadings in scale."""
-        among = implied_covariance(edges * self.edge_weights, jnp.ones_like(self.slack), len(edges))
+        effects = total_effects(edges * self.edge_weights)
+        among = jnp.matmul(effects.T, effects, precision=HIGHEST)
         loadings = parents * self.loadings / jnp.sqrt(jnp.diag(among))[None]
         common = jnp.matmul(
             jnp.matmul(loadings, among, precision=HIGHEST), loadings.T, precision=HIGHEST
