@@ -92,12 +92,13 @@ def _changes(size: int, seed: int) -> Row:
     each = _timed(partial(jax.lax.map, lambda one: scorer(one[None] ^ flips)), some)
     exact = jaxcd.score(data, some[0] ^ flips).bic - jaxcd.score(data, some[:1]).bic
     possible = np.isfinite(exact)
+    errors = np.ravel(ours.result[0])[possible] - exact[possible]
     return {
         "nodes": size,
         **ours.columns(),
         "each neighbour": duration(rescoring := each.warm * len(graphs) / len(some)),
         "ratio": f"{rescoring / ours.warm:.0f}x",
-        "largest error": f"{np.abs(np.ravel(ours.result[0])[possible] - exact[possible]).max():.0e}",
+        "largest error": f"{np.abs(errors).max():.0e}",
     }
 
 

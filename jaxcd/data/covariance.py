@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -256,7 +256,7 @@ class Covariance:
         return f"Covariance({len(self.names)} variables, num_samples={self.num_samples:g})"
 
 
-Data: TypeAlias = Covariance | pd.DataFrame | ArrayLike
+type Data = Covariance | pd.DataFrame | ArrayLike
 
 
 def as_covariance(

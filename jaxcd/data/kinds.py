@@ -1,7 +1,7 @@
 """The kinds of column: what the user declares, what the values suggest, and nominal levels."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
 
 KINDS = ("continuous", "ordinal", "discrete", "nominal")
-Kinds: TypeAlias = str | Mapping[Any, str] | None
+type Kinds = str | Mapping[Any, str] | None
 #: For each nominal column, the names of the 0/1 columns that stand for it.
-Indicators: TypeAlias = dict[str, tuple[str, ...]]
+type Indicators = dict[str, tuple[str, ...]]
 
 #: A scale from 0 to 10 is the longest that is taken as cuts of a Gaussian.
 MAX_LEVELS = 11

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool
 
-Parents: TypeAlias = tuple[int, ...]
+type Parents = tuple[int, ...]
 
 
 @lru_cache(maxsize=2**16)

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import combinations
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-Edge: TypeAlias = tuple[str, str]
+type Edge = tuple[str, str]
 
 
 class CPDAG(NamedTuple):

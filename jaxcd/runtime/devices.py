@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from jaxcd.errors import DataError
 from jaxcd.runtime import processes
-
-Choice = TypeVar("Choice")
 
 # A GPU's batch is one core's times its memory in these units, as a power of two up to a limit.
 _BYTES_PER_SCALE = 2**29
@@ -32,7 +30,7 @@ def on_cpu() -> bool:
     return bool(devices()[0].platform == "cpu")
 
 
-def suited(cpu: Choice, gpu: Choice) -> Choice:
+def suited[Choice](cpu: Choice, gpu: Choice) -> Choice:
     """One of two settings, such as a size, for the kind of device at hand."""
     return cpu if on_cpu() else gpu
 

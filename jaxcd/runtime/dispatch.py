@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcd.runtime import interrupts
 from jaxcd.runtime.devices import devices, on_cpu
-
-Result = TypeVar("Result")
 
 _CACHE_BYTES = 2**28
 _CPU_OPTIONS = {
@@ -74,12 +72,12 @@ def map_rows(
     return concatenate(map(chunk, range(0, max(count, 1), length * len(fleet))))
 
 
-def concatenate(pieces: Iterable[Result]) -> Result:
+def concatenate[Result](pieces: Iterable[Result]) -> Result:
     """Join pytrees of arrays along their first axis."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
 
-def take(rows: Result, index: Any) -> Result:
+def take[Result](rows: Result, index: Any) -> Result:
     """Index each array of a pytree along its first axis."""
     return jax.tree.map(lambda part: part[index], rows)
 

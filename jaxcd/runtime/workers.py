@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from threadpoolctl import ThreadpoolController
@@ -15,8 +15,6 @@ from tqdm import tqdm
 from jaxcd.runtime import processes
 from jaxcd.runtime.devices import devices, fleet, num_threads
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _JOBS_BETWEEN_EXCHANGES = 4
 _MANY_JOBS = 4
 _blas_lock = threading.Lock()
@@ -33,7 +31,7 @@ def split(count: int, most: int, least: int = 1) -> list[slice]:
     return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 
 
-def parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+def parallel[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Do each job once, on the threads of all processes, and yield the results in order."""
     size, rank = processes.size(), processes.rank()
     if size == 1:
@@ -53,7 +51,7 @@ def parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Res
         yield from (shares[index % size][index // size] for index in range(len(some)))
 
 
-def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Do the jobs on this process's threads, and yield the results in order."""
     if processes.is_within_job():
         yield from map(work, jobs)
@@ -75,7 +73,7 @@ def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[R
             pool.shutdown(cancel_futures=True)
 
 
-def pipelined(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def pipelined[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """Do each job on a second thread while the next is being made."""
     with ThreadPoolExecutor(1) as pool:
         waiting: list[Any] = []

@@ -1,15 +1,12 @@
 """The loops of every local search."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
-
-Point = TypeVar("Point")
 
 #: The least change of the score that counts.
 GAIN = 0.01
 
 
-def climb(
+def climb[Point](
     current: Point,
     best_neighbour: Callable[[Point, int], Point | None],
     score: Callable[[Point], float],

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,8 +13,6 @@ from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.likelihood.problem import Problem
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
-
-Entry = TypeVar("Entry")
 
 
 class Options(NamedTuple):
@@ -34,7 +32,7 @@ class Options(NamedTuple):
     start: Graph | None = None
 
 
-class Leaderboard(Generic[Entry]):
+class Leaderboard[Entry]:
     """The best candidates seen, one for each key, and the count of all."""
 
     def __init__(self, monitor: Monitor, room: int) -> None:
@@ -76,7 +74,7 @@ class Leaderboard(Generic[Entry]):
             self._monitor.prove(math.inf)
 
 
-class ModelClass(ABC, Generic[Entry]):
+class ModelClass[Entry](ABC):
     """One search of a class of graphs.
 
     It holds the variables in an order that the data decide, the most predictable first, so
@@ -122,7 +120,7 @@ class ModelClass(ABC, Generic[Entry]):
     def search_locally(self) -> None:
         """Climb from the class's starts by its moves, and enter its members."""
 
-    def prove(self) -> None:
+    def prove(self) -> None:  # noqa: B027
         """Enter or exclude every member, and close the gap. A class need have no prover."""
 
     @abstractmethod

@@ -6,7 +6,7 @@ pair by pair and without a model.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,7 +15,7 @@ from jaxcd.data.definiteness import standardise
 from jaxcd.data.missing import IncompleteRows, Normal
 
 #: Gives the rows' influences on a matrix, in blocks. The argument keeps one row in so many.
-Influence: TypeAlias = Callable[[int], Iterator[Float[np.ndarray, "rows columns columns"]]]
+type Influence = Callable[[int], Iterator[Float[np.ndarray, "rows columns columns"]]]
 
 _BLOCK_CELLS = 2**20
 # The multiplications to spend on a mean over rows, and the fewest rows that will do.

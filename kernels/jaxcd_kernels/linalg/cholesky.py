@@ -7,7 +7,6 @@ a loop.
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +16,8 @@ from jaxtyping import Array, Float
 
 from jaxcd_kernels.linalg.lanes import HIGHEST
 
-Result = TypeVar("Result")
 
-
-def _looped_on_cpu(function: Callable[[Array], Result]) -> Callable[[Array], Result]:
+def _looped_on_cpu[Result](function: Callable[[Array], Result]) -> Callable[[Array], Result]:
     @wraps(function)
     def wrapped(matrix: Array) -> Result:
         return lax.platform_dependent(matrix, cpu=sequential_vmap(function), default=function)
