@@ -22,6 +22,18 @@ def _private_compilation_cache(tmp_path_factory):
     folder = str(tmp_path_factory.getbasetemp().parent / "jaxcd-compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture
+def unoptimised():
+    """Halve the time of a test that compiles much and runs little."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    # Only this setting keeps the slow programs apart from other tests' in JAX's memory.
+    jax.config.update("jax_optimization_level", "O1")
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.config.update("jax_optimization_level", "UNKNOWN")
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ class StructurePrior(NamedTuple):
         """The cost of graphs in which only latents have effects, in NumPy or JAX."""
         xp, size = parents.__array_namespace__(), len(self.pairs)
         signs = 2 * parents[:, :size].astype(np.float32) - 1
-        mates = signs @ signs.swapaxes(1, 2) == parents.shape[2]
+        mates = xp.matmul(signs, signs.swapaxes(1, 2), **_exactly(xp)) == parents.shape[2]
         before = (mates & np.tri(size, k=-1, dtype=bool)[None]).sum(2, dtype=np.int16)
         return xp.diff(self.groups)[before].sum(1) + self.latent_edge * parents[:, size:].sum(
             (1, 2)
@@ -73,9 +73,12 @@ class StructurePrior(NamedTuple):
         """The cost of any graphs. A covariance costs as much as an edge."""
         xp, size = adjacency.__array_namespace__(), len(self.pairs)
         adjacency = adjacency if covariances is None else adjacency | xp.triu(covariances)
-        exactly = {} if xp is np else {"precision": "highest"}
-        among = xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **exactly)
+        among = xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **_exactly(xp))
         if adjacency.shape[1] == size:
             return among + self.groups[size]
         onward = self.measured_edge * adjacency[:, :size, size:].sum((1, 2))
         return among + onward + self.of_parents(adjacency[:, size:].swapaxes(1, 2))
+
+
+def _exactly(xp: Any) -> dict[str, str]:
+    return {} if xp is np else {"precision": "highest"}

@@ -12,6 +12,8 @@ from jaxcd_kernels.sem.layout import Layout
 from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
 from testbed import candidates, reference
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 # lavaan 0.7-2, three correlated factors on the Holzinger-Swineford data.
 LAVAAN_BIC = 7595.339169
 

@@ -8,6 +8,8 @@ from jaxcd_kernels.dag.acyclic import bit_sets, is_acyclic
 from jaxcd_kernels.dag.local_scores import Correlations
 from testbed import candidates
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.mark.parametrize("nodes", [5, 32, 70])
 def test_cycles_agree_with_networkx(nodes, generator):

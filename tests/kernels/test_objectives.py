@@ -8,6 +8,8 @@ from jaxcd_kernels.sem import objectives
 from jaxcd_kernels.sem.layout import Layout, path_model, structure
 from testbed import candidates, reference
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CASES = {
     "one parent": (Layout(9, 3, 9, True), candidates.one_factor(12, 9, 3, 0)),
     "several parents": (Layout(9, 4, 9), candidates.general(12, 9, 3, 0)),

@@ -14,6 +14,8 @@ import jaxcd
 from jaxcd import Covariance, DataError, Graph, kernels, simulate
 from testbed import candidates, reference
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 FIGURES = ["estimate", "std_error", "standardised", "standardised_error"]
 THREE = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
 

@@ -15,6 +15,8 @@ import jaxcd
 from jaxcd import Scorer, simulate
 from testbed import candidates
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 # lavaan 0.7-2, three correlated factors on the Holzinger-Swineford data.
 LAVAAN_BIC = 7595.339169
 

@@ -1,6 +1,6 @@
 """Fit a queue of graphs on a fixed number of lanes, in one compiled program.
 
-Most fits take about thirty steps and a few take hundreds. A lane that finishes takes the
+Most fits take about 25 steps and a few take hundreds. A lane that finishes takes the
 next task, so the slow ones do not hold the rest.
 """
 
@@ -96,11 +96,11 @@ def fit_batch(
             jnp.moveaxis(jnp.take(part, task, axis=0, mode="clip"), 0, -1)
             for part in (tasks.parents, tasks.start, loop.fits.position)
         )
-        # Some optima are far from the barrier's path, so one start in four goes without.
-        wanted = (start >= 0) & (start % 4 != 3) & starts.cross_loaded(layout, parents).any(0)
-        in_barrier = jnp.where(loop.state.done, taken & wanted, loop.in_barrier)
-        if layout.num_leaves:
-            in_barrier = jnp.zeros_like(in_barrier)
+        in_barrier = jnp.zeros_like(taken)
+        if not layout.num_leaves:
+            # Some optima are far from the barrier's path, so one start in four goes without.
+            wanted = (start >= 0) & (start % 4 != 3) & starts.cross_loaded(layout, parents).any(0)
+            in_barrier = jnp.where(loop.state.done, taken & wanted, loop.in_barrier)
 
         # A GPU is short of bandwidth, and reads these masks many times.
         free = structure(layout, parents, dtype if for_cpu() else jnp.int8)
@@ -110,10 +110,7 @@ def fit_batch(
         state = lbfgs.restart(loop.state, taken | released, position, taken)
         with jax.named_scope("steps"):
             state = lax.fori_loop(
-                0,
-                memory,
-                lambda _, state: lbfgs.step(evaluate, state, goal, limit),
-                state,
+                0, memory, lambda _, state: lbfgs.step(evaluate, state, goal, limit), state
             )
         deviance = jnp.where(jnp.isfinite(state.value), state.note, jnp.inf)
         steps = jnp.take(loop.fits.num_steps, task, mode="clip") + memory

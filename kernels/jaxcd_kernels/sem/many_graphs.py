@@ -17,8 +17,8 @@ from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
 
 OBSERVED, ONE_FACTOR, FACTOR, DENSE = range(4)
 
-# The lanes of a GPU, in units of those of one core.
-_GPU_LANES = 512
+# The lanes of a GPU in units of those of one core, and the most parameters in all of them.
+_GPU_LANES, _GPU_PARAMETERS = 512, 2**23
 _QUEUED_STARTS = 6
 # Two fits this close in twice the log-likelihood found the same optimum.
 _SAME_OPTIMUM = 0.01
@@ -116,7 +116,8 @@ def routes(num_measured: int, edges: Bool[Any, "nodes nodes batch"]) -> tuple[An
 
 
 def _lanes(layout: Layout) -> int:
-    return lanes_for(layout) * (1 if for_cpu() else _GPU_LANES)
+    lanes = lanes_for(layout)
+    return lanes if for_cpu() else min(lanes * _GPU_LANES, _GPU_PARAMETERS // layout.size)
 
 
 def _ranks(layout: Layout, adjacency: Array, wanted: Array) -> Array:
