@@ -62,7 +62,7 @@ def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) 
         with processes.within_job(), jax.default_device(chosen):
             return work(job)
 
-    with _one_blas_thread():
+    with one_blas_thread():
         if len(jobs) <= 1 and processes.size() == 1:
             yield from map(work, jobs)
             return
@@ -96,7 +96,7 @@ def progress_bar(shown: bool, unit: str, total: int | None = None) -> tqdm:
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """On small matrices BLAS's own threads only spin, and cut the workers' speed to a third.
 
     The limit is the whole process's, so the last call to leave restores what the first one found.

@@ -1,6 +1,7 @@
 """``score``: the BIC or the default criterion of many graphs in one call."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from jaxcd_kernels.dag.local_scores import Correlations
 # The adjacency cells in hand at once, which bounds the memory for any number of graphs.
 _BLOCK_CELLS = 2**25
 _BLOCK_GRAPHS = 2**17
+_SMALL_TABLE = 10**6
 
 
 class _Block(NamedTuple):
@@ -100,7 +102,7 @@ def score(
     total = len(graphs) if isinstance(graphs, Sized) else None
     blocks: Iterable[_Block]
     if hasattr(graphs, "ndim") and np.asarray(graphs).dtype != object:
-        covariance = as_covariance(data, kinds=kinds)
+        covariance = _summary(data, None, kinds)
         blocks = _array_blocks(np.asarray(graphs), covariances, len(covariance.columns))
     else:
         if covariances is not None:
@@ -108,7 +110,7 @@ def score(
         stream: Iterator[Graph] = iter(graphs)  # type: ignore[arg-type]
         head = _take(stream, 1)
         listed = head and not head[0].uses_every_column
-        covariance = as_covariance(data, head[0].measured if listed else None, kinds=kinds)
+        covariance = _summary(data, head[0].measured if listed else None, kinds)
         width = len(data.columns) if isinstance(data, Covariance) else np.shape(data)[1]
         blocks = _graph_blocks(chain(head, stream), covariance, width)
 
@@ -138,6 +140,13 @@ def score(
     fits, bic, values = parts[0] if len(parts) == 1 else dispatch.concatenate(parts)
     log_likelihood = pearson.log_likelihood(fits.discrepancy)
     return Scores(bic=bic, log_likelihood=log_likelihood, score=values, **fits._asdict())
+
+
+def _summary(data: Data, names: Sequence[str] | None, kinds: Kinds) -> Covariance:
+    """BLAS's threads would go on spinning after a small table, while the graphs need the cores."""
+    small = getattr(data, "size", 0) < _SMALL_TABLE
+    with workers.one_blas_thread() if small else nullcontext():
+        return as_covariance(data, names, kinds=kinds)
 
 
 def _fitted(

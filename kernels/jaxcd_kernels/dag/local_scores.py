@@ -21,7 +21,7 @@ from jaxcd_kernels.linalg.batches import by_group, for_cpu, in_blocks, looked_up
 from jaxcd_kernels.linalg.lanes import HIGHEST, combined, identity, invert, log_sum
 
 # Families are regressed in groups of up to so many parents, or else all.
-_WIDTHS = (2, 4, 7, 12, 28)
+_WIDTHS = (2, 4, 7, 10, 20)
 # Eliminations up to this many are unrolled, so that each works on a smaller matrix than the last.
 _UNROLLED = 7
 # The families in a block, and the numbers in a group's lanes: for one core, and for a GPU.
