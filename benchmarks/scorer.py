@@ -1,4 +1,4 @@
-"""``Scorer`` under a caller's ``jit``, in JAX's default precision."""
+"""``Scorer`` under a caller's ``jit``, in float32 unless it refuses the data in that."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -70,12 +70,16 @@ def _batch(model: str, size: int, latents: int, count: int, seed: int) -> Row:
         draw = candidates.general if model == "factor" else candidates.one_factor
         graphs = draw(count, size, latents, seed)
         graphs[:, 0, 1] = model == "general"
-    scorer = jaxcd.Scorer(data, model)
+    try:
+        scorer = jaxcd.Scorer(data, model)
+    except jaxcd.DataError:
+        jax.config.update("jax_enable_x64", True)
+        scorer = jaxcd.Scorer(data, model)
     ours = _timed(lambda some: scorer(some), graphs)
     host = cold_and_warm(partial(jaxcd.score, data, graphs), repeats=5)
     error = np.asarray(ours.result, float) - host.result.bic
     return {
-        "work": f"{count:,} {model}, {graphs.shape[1]} nodes",
+        "work": f"{count:,} {model}, {graphs.shape[1]} nodes, {ours.result.dtype}",
         **ours.columns(),
         "score": duration(host.warm),
         "in times of score": f"{ours.warm / host.warm:.2f}",

@@ -32,7 +32,7 @@ MODELS = ("observed", "one_factor", "factor", "general")
 
 _MOST_TABULATED = 20
 # In units of the score: the most rounding error that is accepted, and the most that is ignored.
-_TOLERATED, _NEGLIGIBLE = 0.5, 0.1
+_TOLERATED, _NEGLIGIBLE = 0.5, 0.2
 
 
 class Scorer(eqx.Module):
@@ -255,8 +255,8 @@ def _of_table(data: Data, model: str, criterion: str, kinds: Kinds) -> tuple:
     count, prior = problem.num_samples, problem.prior if criterion == "auto" else None
     matrix, terms = decomposable.of_problem(problem, criterion)
     values = np.linalg.eigvalsh(matrix)
-    plain, projected = _errors(values, count)
-    if (error := projected if model == "observed" else plain) > _TOLERATED:
+    plain, error = _errors(values, count, model)
+    if error > _TOLERATED:
         raise DataError(
             f"In {jnp.zeros(()).dtype}, scores of these data could be wrong by {error:.2g}, since "
             f"n is {count:,.0f} and the condition number {values[-1] / values[0]:,.0f}. Turn on "
@@ -290,15 +290,21 @@ def _of_traced(rows: Any, model: str, criterion: str) -> tuple:
     terms = decomposable.terms(criterion, size, count, weight, 2 * jnp.log(spread), prior)
     # With less weight, a perfect fit still has the likelihood of all rows.
     least = 2 * jnp.log(jnp.abs(jnp.diag(root))).sum()
-    plain, projected = _errors(jnp.linalg.svd(root, compute_uv=False)[::-1] ** 2, weight)
-    refused = ~((projected if model == "observed" else plain) <= _TOLERATED)
+    error = _errors(jnp.linalg.svd(root, compute_uv=False)[::-1] ** 2, weight, model)[1]
+    refused = ~(error <= _TOLERATED)
     base = jnp.where(refused, jnp.nan, terms.base + (count - weight) * least / size)
     scales = jnp.array([weight, math.log(count)])
     return Correlations(matrix, root), terms._replace(base=base), scales, prior
 
 
-def _errors(eigenvalues: Any, count: Any) -> tuple[Any, Any]:
-    """The rounding error to expect of a score: by elimination, and with a square root."""
+def _errors(eigenvalues: Any, count: Any, model: str) -> tuple[Any, Any]:
+    """The rounding error to expect of a score: by plain elimination, and at best.
+
+    Regressions can use a square root. A fit with latents divides by every noise variance, and its
+    optimiser stalls once their rounding hides its gains.
+    """
     eps, least = float(jnp.finfo(jnp.zeros(()).dtype).eps), eigenvalues[0]
-    loss = eps * (eigenvalues[-1] / least)
-    return count * eps * (8 + 1 / least), count * (eps * (8 + 3 * least**-0.5) + 10 * loss**2)
+    plain, loss = count * eps * (8 + 1 / least), eps * (eigenvalues[-1] / least)
+    if model != "observed":
+        return plain, count * eps * (8 + 1.5 * (1 / eigenvalues).sum())
+    return plain, count * (eps * (8 + 3 * least**-0.5) + 10 * loss**2)

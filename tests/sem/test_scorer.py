@@ -109,6 +109,13 @@ def test_float32_is_refused_where_it_would_be_wrong(holzinger):
         scorer(np.zeros((9, 9), bool))
 
 
+def test_with_latents_many_precise_columns_are_refused():
+    data = simulate.data(simulate.one_factor_graph(90, 10), 1000)
+    with pytest.raises(jaxcd.DataError, match="float32"):
+        Scorer(data, "one_factor")
+    assert Scorer(data).model == "observed"
+
+
 def test_the_soft_gradient_matches_differences(x64, generator):
     soft, weights = jax.jit(Scorer(table(5)).soft), generator.uniform(0.1, 0.9, (5, 5))
     step = generator.normal(size=(5, 5)) * 1e-6
