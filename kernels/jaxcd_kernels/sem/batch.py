@@ -61,8 +61,8 @@ def lanes_for(layout: Layout) -> int:
 def _memory(layout: Layout, dtype: DTypeLike) -> int:
     """The pairs of history, and the steps of a round.
 
-    A round fills the ring exactly, so a fit rounds alike in any batch. With few latents a long memory
-    pays only on flat ridges, which float32 cannot follow.
+    A round fills the ring exactly, so a fit rounds alike in any batch. With few latents a long
+    memory pays only on flat ridges, which float32 cannot follow.
     """
     if layout.single_parent and layout.num_latents <= 3 and dtype == jnp.float32:
         return 3
