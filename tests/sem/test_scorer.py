@@ -109,8 +109,8 @@ def test_float32_is_refused_where_it_would_be_wrong(holzinger):
         scorer(np.zeros((9, 9), bool))
 
 
-def test_with_latents_many_precise_columns_are_refused():
-    data = simulate.data(simulate.one_factor_graph(90, 10), 1000)
+def test_with_latents_the_rounding_of_every_column_counts():
+    data = jaxcd.Covariance(np.eye(90) * 0.1 + 0.9, 5000)
     with pytest.raises(jaxcd.DataError, match="float32"):
         Scorer(data, "one_factor")
     assert Scorer(data).model == "observed"
