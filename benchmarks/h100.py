@@ -146,7 +146,8 @@ def _row(name: str) -> dict[str, object]:
 
 def _steps(name: str, kernel: Any, graphs: Any, *shared: Any) -> float:
     """The mean steps of some graphs, counted on the CPU."""
-    seen, real = [], many_graphs.best_fits
+    seen: list[np.ndarray] = []
+    real = many_graphs.best_fits
 
     def counted(*arguments: Any) -> Any:
         fits = real(*arguments)

@@ -201,7 +201,7 @@ class Neighbourhood:
             yield from map(self._edited, islice(cells, self._width))
 
     def _edges(self) -> list[tuple[int, int]]:
-        return [(i, j) for i, j in self._generator.permutation(np.argwhere(self.dag))]
+        return [(i, j) for i, j in self._generator.permutation(np.argwhere(self.dag)).tolist()]
 
     def _reversals(self) -> Iterator[np.ndarray]:
         yield from (self._edited(edge, edge[::-1]) for edge in self._edges())
