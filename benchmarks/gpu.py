@@ -13,7 +13,8 @@ import jax
 import numpy as np
 
 import jaxcd
-from benchmarks.measure import clock, cold_and_warm, duration, print_table
+from benchmarks.measure import clock, duration, print_table
+from benchmarks.scorer import time_compiled
 from jaxcd.searches.observed.dynamic_programming import fits_in_memory
 from testbed import candidates
 
@@ -44,10 +45,6 @@ def run(options: Namespace) -> None:
         print(f"Peak device memory: {stats['peak_bytes_in_use'] / 1e9:.2f} GB")
     if problems:
         raise SystemExit(f"The device disagrees with the CPU on: {'; '.join(problems)}")
-
-
-def _ready(function: Callable[[jax.Array], jax.Array], batch: jax.Array) -> jax.Array:
-    return function(batch).block_until_ready()
 
 
 def _aims(seed: int, quick: bool) -> Iterator[dict[str, object]]:
@@ -97,8 +94,7 @@ def _rows(options: Namespace, problems: list[str]) -> Iterator[dict[str, object]
         agreement = np.mean(np.abs(scores.bic - expected) < 0.01)
         yield row(f"score, {kind}, {size} measured", len(batch), cold, warm, float(agreement))
 
-        scorer, placed = jaxcd.Scorer(data, _MODELS[kind]), jax.device_put(batch)
-        timing = cold_and_warm(partial(_ready, jax.jit(scorer), placed))
+        timing = time_compiled(jaxcd.Scorer(data, _MODELS[kind]), batch)
         agreement = np.mean(np.abs(timing.result[:_CHECKED] - expected) < 0.5)
         yield row(f"Scorer, {kind}, {size} measured", len(batch), *timing[:2], float(agreement))
 

@@ -58,7 +58,8 @@ def _observed(size: int, count: int, seed: int) -> tuple[Any, np.ndarray]:
     return data, candidates.observed(count, size, seed, 5 / size)
 
 
-def _timed(function: Callable[..., Any], graphs: np.ndarray) -> Timing:
+def time_compiled(function: Callable[..., Any], graphs: np.ndarray) -> Timing:
+    """Time a function under ``jit``, on graphs that are already on the device."""
     compiled, placed = jax.jit(function), jax.device_put(graphs)
     return cold_and_warm(lambda: jax.block_until_ready(compiled(placed)), repeats=5)
 
@@ -75,7 +76,7 @@ def _batch(model: str, size: int, latents: int, count: int, seed: int) -> Row:
     except jaxcd.DataError:
         jax.config.update("jax_enable_x64", True)
         scorer = jaxcd.Scorer(data, model)
-    ours = _timed(lambda some: scorer(some), graphs)
+    ours = time_compiled(scorer, graphs)
     host = cold_and_warm(partial(jaxcd.score, data, graphs), repeats=5)
     error = np.asarray(ours.result, float) - host.result.bic
     return {
@@ -92,8 +93,8 @@ def _changes(size: int, seed: int) -> Row:
     data, graphs = _observed(size, 256, seed)
     scorer, some = jaxcd.Scorer(data), graphs[:8]
     flips = np.eye(size * size, dtype=bool).reshape(-1, size, size)
-    ours = _timed(lambda batch: scorer.changes(batch), graphs)
-    each = _timed(partial(jax.lax.map, lambda one: scorer(one[None] ^ flips)), some)
+    ours = time_compiled(scorer.changes, graphs)
+    each = time_compiled(partial(jax.lax.map, lambda one: scorer(one[None] ^ flips)), some)
     exact = jaxcd.score(data, some[0] ^ flips).bic - jaxcd.score(data, some[:1]).bic
     possible = np.isfinite(exact)
     errors = np.ravel(ours.result[0])[possible] - exact[possible]
@@ -120,7 +121,7 @@ def _bge(size: int, count: int, seed: int) -> Row:
             g=graph.astype(int), x=rows, interv_targets=jax.numpy.zeros(rows.shape, int)
         )
 
-    ours, peer = _timed(lambda some: scorer(some), graphs), _timed(jax.vmap(theirs), graphs)
+    ours, peer = time_compiled(scorer, graphs), time_compiled(jax.vmap(theirs), graphs)
     with jax.enable_x64(True):
         exact = np.asarray(jax.jit(jax.vmap(theirs))(graphs[:16]))
     precise = jaxcd.score(data, graphs[:16], criterion="bge").score

@@ -207,4 +207,4 @@ def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Ev
     found = dispatch.map_rows(many_graphs.evaluate, (layout, False), graphs, length, shared, rules)
     if (unproven := found.dimension == 0).any():
         found.dimension[unproven] = dimensions(layout, as_parents(layout, adjacency[unproven]))
-    return Evaluated(np.maximum(found.deviance - problem.least_deviance, 0), *found[1:4])
+    return Evaluated(np.maximum(found.deviance - problem.least_deviance, 0), *found[1:])

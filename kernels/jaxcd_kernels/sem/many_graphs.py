@@ -31,7 +31,6 @@ class Evaluated(NamedTuple):
     dimension: Int[Array, " batch"]
     converged: Bool[Array, " batch"]
     boundary: Bool[Array, " batch"]
-    num_steps: Int[Array, " batch"]
 
 
 def policy(
@@ -102,7 +101,7 @@ def evaluate(
     proven &= ~shared.any((0, 1))
     ranked = _ranks(layout, adjacency, valid & ~proven) if ranks else 0
     dimension = jnp.where(valid, jnp.where(proven, counted, ranked), -1)
-    return Evaluated(deviance, dimension, found.converged, found.slack < BOUNDARY, found.num_steps)
+    return Evaluated(deviance, dimension, found.converged, found.slack < BOUNDARY)
 
 
 def routes(num_measured: int, edges: Bool[Any, "nodes nodes batch"]) -> tuple[Any, Any]:
