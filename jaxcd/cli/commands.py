@@ -90,6 +90,8 @@ def _search(options: Namespace) -> _Output:
         jaxcd.search(
             inputs.covariance(options, table),
             knowledge=knowledge,
+            covariates=inputs.select(options.covariates or (), list(table.columns)),
+            **_some(options, "correlated_factors min_effect"),
             progress=not options.quiet,
             **_some(options, "model method max_latents min_children top criterion"),
             **_some(options, "bootstrap restarts steps time_limit seed"),
@@ -149,7 +151,7 @@ def _score(options: Namespace) -> _Output:
     if covariance.note:
         print(covariance.note, file=sys.stderr)
     scores = jaxcd.score(
-        covariance, graphs, criterion=options.criterion, progress=not options.quiet
+        covariance, graphs, progress=not options.quiet, **_some(options, "criterion min_effect")
     )
     table = scores.to_frame()
     table.insert(0, "graph", labels or table.index)

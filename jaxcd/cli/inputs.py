@@ -36,7 +36,7 @@ def kinds(options: Namespace, frame: pd.DataFrame) -> dict[str, str]:
     found: dict[str, str] = {}
     for argument in sorted(options.kinds or (), key=lambda argument: "=" in argument):
         chosen, _, kind = argument.rpartition("=")
-        found |= dict.fromkeys(_select([chosen], names) if chosen else names, kind.lower())
+        found |= dict.fromkeys(select([chosen], names) if chosen else names, kind.lower())
     return {name: kind for name, kind in found.items() if name in frame}
 
 
@@ -54,9 +54,9 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
     names = list(frame.columns)
     labels = [] if is_matrix or options.columns or needed else screening.label_columns(frame)
     declared = [argument.rpartition("=")[0] for argument in options.kinds or ()]
-    labels = [name for name in labels if name not in _select(declared, names) or not name]
-    chosen = set(_select(options.columns, names) if options.columns else names)
-    chosen -= {*labels, *_select(options.exclude or (), names)}
+    labels = [name for name in labels if name not in select(declared, names) or not name]
+    chosen = set(select(options.columns, names) if options.columns else names)
+    chosen -= {*labels, *select(options.exclude or (), names)}
     if needed:
         check_known(needed, [name for name in names if name in chosen])
         chosen = set(needed)
@@ -113,7 +113,7 @@ def adjacency_file(path: str) -> np.ndarray:
         raise DataError(f"{path} is not an array saved by numpy.save.") from None
 
 
-def _select(arguments: Sequence[str], names: list[str]) -> list[str]:
+def select(arguments: Sequence[str], names: list[str]) -> list[str]:
     """Expand comma lists, ranges first:last and wildcards. An exact name always wins."""
     chosen = []
     for argument in arguments:

@@ -8,6 +8,7 @@ from jaxcd import __version__
 
 _GRAPH_HELP = "lavaan syntax, a file of it, or a CSV file of cause,effect rows"
 _KNOWLEDGE_HELP = "a TOML file of required, forbidden, tiers, together and apart"
+_EFFECT_HELP = "the least partial correlation that the auto criterion keeps (default: 0.1)"
 _HYPERPARAMETERS = {
     "global-scale": 1,
     "edge-alpha": 1,
@@ -41,8 +42,9 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--model",
         default="one_factor",
-        choices=["one_factor", "hierarchical", "observed"],
-        help="default: one_factor",
+        choices=["one_factor", "factor", "general", "hierarchical", "observed"],
+        help="default: one_factor; factor adds cross-loadings, covariances and covariates, and "
+        "general lets any column be a cause",
     )
     add(
         "--method",
@@ -54,9 +56,12 @@ def parser() -> argparse.ArgumentParser:
         "--max-latents",
         type=int,
         metavar="K",
-        help="default: as many as the columns allow, or half of them for a hierarchy",
+        help="default: as many as the columns allow, which is half of them unless the model is one_factor",
     )
     add("--min-children", type=int, default=3, metavar="N", help="items a factor (default: 3)")
+    add("--covariates", nargs="+", metavar="NAME", help="columns that are causes, and no items")
+    add("--correlated-factors", action="store_true", help="let factors correlate, without a DAG")
+    add("--min-effect", type=float, metavar="R", help=_EFFECT_HELP)
     add("--top", type=int, default=10, metavar="N", help="runners-up to keep (default: 10)")
     add("--time-limit", type=float, metavar="SECONDS", help="then give the best so far")
     add("--seed", type=_seed, default=0, help="default: 0")
@@ -114,6 +119,7 @@ def parser() -> argparse.ArgumentParser:
         choices=["bic", "auto", "bge"],
         help="of the score (default: bic)",
     )
+    add("--min-effect", type=float, metavar="R", help=_EFFECT_HELP)
 
     add = command("simulate", "write random data from a linear DAG as CSV").add_argument
     add("--measured", type=int, default=10, metavar="M", help="variables (default: 10)")

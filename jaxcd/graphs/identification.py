@@ -1,6 +1,6 @@
 """What the data identify of a graph, in the form that text and pictures share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,10 @@ class Assumptions(NamedTuple):
     written: bool = False
     #: The arrows of its class on which its near ties do not agree.
     doubtful: tuple[Edge, ...] = ()
+    #: Whether a latent's items might be its causes, for all that the class assumes.
+    measured_causes: bool = False
+    #: With those, the links that some structure with the same fit lacks.
+    disputed: tuple[Edge, ...] = ()
 
 
 _NOTHING = Assumptions()
@@ -58,21 +62,42 @@ _NOTHING = Assumptions()
 
 def identified(graph: Graph, assumed: Assumptions) -> CPDAG:
     """The equivalence class; ``by_covers``, that of a hierarchy after the atomic operator."""
-    known = [e for e in graph.edges if e[0] in assumed.roots or assumed.knowledge.directs(*e)]
-    whole = graph.atomic() if assumed.by_covers else graph
-    if not known:
+    known, whole = _given(graph, assumed), graph.atomic() if assumed.by_covers else graph
+    if not (known or assumed.measured_causes or (graph.covariances and not assumed.written)):
         return whole.cpdag()
     edges, confounded = whole.absorbed()
-    return cpdag(edges, [*known, *whole.cpdag().directed], confounded)
+    if not assumed.measured_causes:
+        known += [edge for edge in edges if _is_loading(graph, *edge)]
+    # A covariance that a search found is no edge, even where one could replace it.
+    hidden = {*map(frozenset, assumed.disputed + graph.covariances * (not assumed.written))}
+    parts = cpdag(edges, known, confounded)
+    return CPDAG(*(tuple(e for e in part if frozenset(e) not in hidden) for part in parts))
 
 
-def contested(graph: Graph, ties: Iterable[Graph], assumed: Assumptions) -> Assumptions:
-    """The assumptions, with the arrows that some near tie does not have."""
+def _given(graph: Graph, assumed: Assumptions) -> list[Edge]:
+    """The arrows that the knowledge or a root gives."""
+    knowledge = assumed.knowledge.with_latents(graph)
+    return [edge for edge in graph.edges if edge[0] in assumed.roots or knowledge.directs(*edge)]
+
+
+def contested(
+    graph: Graph, ties: Iterable[Graph], assumed: Assumptions, equals: Sequence[Graph] = ()
+) -> Assumptions:
+    """The assumptions, with the arrows that some near tie does not have.
+
+    With measured causes, structures that are not Markov equivalent can be ``equals`` in fit.
+    """
+    if assumed.measured_causes:
+        ties, own = [*ties, *equals], graph.edges + graph.covariances
+        links = [set(map(frozenset, other.edges + other.covariances)) for other in equals]
+        assumed = assumed._replace(
+            disputed=tuple(link for link in own if any({*link} not in found for found in links))
+        )
+    given = _given(graph, assumed)
     arrows = [
-        (cause, effect)
-        for cause, effect in identified(graph, assumed).directed
-        if not _is_loading(graph, cause, effect)
-        if not (cause in assumed.roots or assumed.knowledge.directs(cause, effect))
+        arrow
+        for arrow in identified(graph, assumed).directed
+        if arrow not in given and (assumed.measured_causes or not _is_loading(graph, *arrow))
     ]
     rivals = [set(identified(tie, assumed).directed) for tie in ties if arrows]
     return assumed._replace(doubtful=tuple(a for a in arrows if any(a not in r for r in rivals)))
@@ -80,7 +105,7 @@ def contested(graph: Graph, ties: Iterable[Graph], assumed: Assumptions) -> Assu
 
 def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
     """Summarise a graph."""
-    by_covers = assumed.by_covers
+    by_covers, knowledge = assumed.by_covers, assumed.knowledge.with_latents(graph)
     covers = graph.atomic_covers() if by_covers else [(latent,) for latent in graph.latents]
     unit = {name: name for name in graph.measured}
     homes = {latent: [cover for cover in covers if latent in cover] for latent in graph.latents}
@@ -100,9 +125,10 @@ def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
         for first, second in edges
         if {first, second} in present
     )
-    links |= dict.fromkeys(Link(first, "<->", second) for first, second in graph.covariances)
+    pairs = (pair for pair in graph.covariances if pair not in assumed.disputed)
+    links |= dict.fromkeys(Link(first, "<->", second) for first, second in pairs)
 
-    knowledge, remarks = assumed.knowledge, {}
+    remarks = {}
     by_data = set(identified(graph, assumed._replace(knowledge=Knowledge())).directed)
     for link in links:
         if (ends := link[::2]) in knowledge.required:
@@ -122,11 +148,11 @@ def _is_loading(graph: Graph, cause: str, effect: str) -> bool:
 
 def named_after(graph: Graph, model: Graph) -> Graph:
     """The graph with each latent named for the one of ``model`` that it resembles, or anew."""
-    if not graph.latents:
+    if not (graph.latents and model.latents):
         return graph
     size, profiles = len(model.measured), []
     for one in (graph, model):
-        adjacency = one.to_adjacency(model.measured).astype(float)
+        adjacency = one.to_arrays(model.measured)[0].astype(float)
         # A latent without measured children is known by those of its neighbours.
         near = (adjacency + adjacency.T)[size:, size:]
         below = adjacency[size:, :size] + 0.1 * near @ adjacency[size:, :size]
@@ -140,7 +166,8 @@ def named_after(graph: Graph, model: Graph) -> Graph:
     names |= dict(zip((name for name in graph.latents if name not in names), unused, strict=False))
     edges = [(names.get(cause, cause), names.get(effect, effect)) for cause, effect in graph.edges]
     latents = sorted(names.values(), key=(*model.latents, *unused).index)
-    return Graph(edges, latents=latents, measured=graph.measured)
+    pairs = [[names.get(name, name) for name in pair] for pair in graph.covariances]
+    return Graph(edges, latents=latents, measured=graph.measured, covariances=pairs)
 
 
 def group_name(names: list[str] | tuple[str, ...]) -> str:
@@ -150,7 +177,7 @@ def group_name(names: list[str] | tuple[str, ...]) -> str:
 
 def changes(graph: Graph, rival: Graph, assumed: Assumptions) -> list[str]:
     """How a rival differs from the best graph, in short phrases."""
-    best, other = (shown_graph(one, assumed._replace(doubtful=())) for one in (graph, rival))
+    best, other = (shown_graph(one, assumed._replace(doubtful=(), disputed=())) for one in (graph, rival))
     words = [
         f"{latent} = {{{', '.join(items)}}}"
         for latent, items in other.factors.items()

@@ -7,7 +7,7 @@ from itertools import chain, combinations, compress, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxcd.errors import DataError, check_choice, check_known, listing
 from jaxcd.graphs.bitsets import ancestry
@@ -111,6 +111,29 @@ class Knowledge:
         earlier = cause in tier and tier[cause] < tier.get(effect, -1)
         return earlier or (cause, effect) in self.required or (effect, cause) in self.forbidden
 
+    def of_edges(self) -> "Knowledge":
+        """The part that speaks of edges and tiers."""
+        return Knowledge(required=self.required, forbidden=self.forbidden, tiers=self.tiers)
+
+    def of_latents(self, columns: Sequence[str] | None = None) -> "Knowledge":
+        """The part that speaks of shared latents, for all columns or some."""
+        apart = ([n for n in names if columns is None or n in columns] for names in self.apart)
+        return Knowledge(together=self.together, apart=[names for names in apart if names[1:]])
+
+    def tier_numbers(self, columns: Sequence[str]) -> Float[np.ndarray, " columns"]:
+        """The number of each column's tier, or NaN."""
+        tier = {name: index for index, names in enumerate(self.tiers) for name in names}
+        return np.array([tier.get(name, np.nan) for name in columns], float)
+
+    def with_latents(self, graph: Graph) -> "Knowledge":
+        """The same facts, with a graph's latents in their tiers."""
+        if not (self.tiers and graph.latents):
+            return self
+        size, latents = len(graph.measured), graph.latents
+        own = latent_tiers(self.tier_numbers(graph.measured), graph.to_arrays()[0][size:, :size])
+        tiers = [(*tier, *compress(latents, own == at)) for at, tier in enumerate(self.tiers)]
+        return Knowledge(**(vars(self) | {"tiers": tiers}))
+
     def edge_rules(self, columns: Sequence[str], roots: Sequence[str] = ()) -> EdgeRules:
         """The masks for a search or a posterior over DAGs without latents.
 
@@ -191,6 +214,13 @@ class Knowledge:
         for group, names in product(self._joined(), self.apart):
             if len(shared := [name for name in names if name in group]) > 1:
                 raise DataError(f"{listing(shared)} are both together and apart.")
+
+
+def latent_tiers(
+    tiers: Float[np.ndarray, " measured"], loadings: Bool[np.ndarray, "latents measured"]
+) -> Float[np.ndarray, " latents"]:
+    """A latent is in the tier of its earliest item, or in none, which is NaN."""
+    return np.fmin.reduce(np.where(loadings, tiers, np.nan), 1)
 
 
 def as_knowledge(knowledge: Knowledge | None) -> Knowledge:

@@ -26,6 +26,11 @@ _NAMES = {
     # These are kept as they are, until the record around them is upgraded.
     **dict.fromkeys(("dict", "DataFrame", "Stability"), "mapping"),
 }
+_NEW_IN_4: dict[str, Parts] = {
+    "assumptions": {"measured_causes": False, "disputed": ()},
+    "alternative": {"indices": None},
+    "search": {"sizes": ()},
+}
 
 
 def upgraded(name: str, parts: Parts, version: int) -> tuple[str, Parts]:
@@ -34,7 +39,7 @@ def upgraded(name: str, parts: Parts, version: int) -> tuple[str, Parts]:
         name = _NAMES[name]
         parts = parts | (_to_2(name, parts) if version < 2 else {})
         parts |= _to_3(name, parts)
-    return name, parts
+    return name, (_NEW_IN_4.get(name, {}) if version < 4 else {}) | parts
 
 
 def _to_2(name: str, parts: Parts) -> Parts:

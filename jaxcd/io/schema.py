@@ -27,7 +27,7 @@ from jaxcd.sem.parameters import Parameters
 from jaxcd.sem.path_model import PathModel
 from jaxcd_kernels.bayes.sampler import State
 
-VERSION = 3
+VERSION = 4
 
 
 class Record(NamedTuple):
@@ -76,7 +76,7 @@ RECORDS = {
     "constraints": _record(Constraints, "parameters definitions outcomes"),
     "constraint": _record(Parameter, "is_path first second value label start automatic"),
     "knowledge": _record(Knowledge, "required forbidden tiers together apart"),
-    "assumptions": _record(Assumptions, "by_covers roots knowledge written doubtful"),
+    "assumptions": _record(Assumptions, "by_covers roots knowledge written doubtful measured_causes disputed"),
     "covariance": _record(
         Covariance,
         "matrix num_samples names note columns indicators means own_spread words margins",
@@ -91,13 +91,13 @@ RECORDS = {
         "undetermined kinds statistics assumed",
     ),
     "alternative": _record(
-        Alternative, "graph bic delta_bic score delta_score delta_full_information"
+        Alternative, "graph bic delta_bic score delta_score delta_full_information indices"
     ),
     "stability": _record(Stability, "num_resamples graph grouped joined directed together"),
     "search": _record(
         SearchResult,
         "fit score bic exact lower_bound alternatives model method criterion statistics "
-        "max_latents num_candidates class_size num_near_ties traces stability with_pairs",
+        "max_latents num_candidates class_size num_near_ties traces stability with_pairs sizes",
     ),
     "draws": _record(Draws, "effects orders log_posterior"),
     "plan": _record(Plan, "chains warmup draws seed"),

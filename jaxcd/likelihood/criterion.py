@@ -3,12 +3,13 @@
 import math
 from copy import copy
 from itertools import compress
+from numbers import Real
 
 import numpy as np
 from jaxtyping import Bool
 
 from jaxcd.data.covariance import Covariance
-from jaxcd.errors import listing
+from jaxcd.errors import DataError, listing
 from jaxcd.likelihood.prior import StructurePrior
 from jaxcd.likelihood.problem import Problem
 from jaxcd.statistics.suited import Statistics
@@ -16,6 +17,26 @@ from jaxcd.statistics.suited import Statistics
 # A column is weak if its values, or the variance that its levels keep, are under these shares of
 # the median column's: as an item of a latent, and in any graph.
 _WEAK_ITEM, _WEAK = (0.5, 0.2), (0.1, 0.2)
+_MIN_EFFECT = 0.1
+# A matrix from so many rows stands for a population, of which every effect is wanted.
+_POPULATION = 10**6
+
+
+def effect_floor(min_effect: float | None, name: str, population: bool = False) -> float:
+    """The option's value, checked, or its default."""
+    if min_effect is None:
+        return _MIN_EFFECT * (name == "auto" and not population)
+    if not isinstance(min_effect, Real) or not 0 <= min_effect < 1:
+        raise DataError(f"min_effect is {min_effect!r}; give a correlation from 0 to under 1.")
+    if min_effect and name != "auto":
+        raise DataError(f"criterion={name!r} has no floor on effects. Use 'auto' for min_effect.")
+    return float(min_effect)
+
+
+def most_evidence(min_effect: float, log_samples: float, prior: StructurePrior) -> float:
+    """The weight at which a partial correlation of this size just pays for its edge."""
+    price = log_samples + prior.measured_edge
+    return price / -math.log1p(-(min_effect**2)) if min_effect**2 else math.inf
 
 
 class Criterion:
@@ -27,7 +48,11 @@ class Criterion:
     In a cause it does, so there only a column that could explain nothing away is weak.
     """
 
-    def __init__(self, covariance: Covariance, name: str) -> None:
+    def __init__(self, covariance: Covariance, name: str, min_effect: float | None = None) -> None:
+        population = covariance.rows is None and covariance.num_samples >= _POPULATION
+        self._min_effect = effect_floor(min_effect, name, population)
+        #: The factor by which the floor on effects lowers the weight of a large sample.
+        self.discount = 1.0
         #: The problem whose score is the plain BIC.
         self.pearson = self.problem = Problem(covariance)
         self.statistics = Statistics(covariance) if name == "auto" else None
@@ -45,11 +70,13 @@ class Criterion:
             strong = Statistics(table.select(kept), statistics.kinds)
         pair_scale[np.ix_(rest, rest)] = strong.pair_scale
         problem = self.problem = self.pearson.on(self._matrix(statistics))
-        problem.num_samples = strong.pearson.num_rows / strong.scale
         problem.log_samples = math.log(strong.pearson.num_samples)
         problem.prior = StructurePrior.default(
             table.owners, table.is_indicator, pair_scale, problem.log_samples
         )
+        most = most_evidence(self._min_effect, problem.log_samples, problem.prior)
+        problem.num_samples = min(evidence := strong.pearson.num_rows / strong.scale, most)
+        self.discount = evidence / problem.num_samples
 
     def _matrix(self, statistics: Statistics) -> Covariance:
         return statistics.attenuated(self._factors) if self.weak.any() else statistics.covariance
@@ -61,7 +88,9 @@ class Criterion:
             return ""
         table = self.statistics.pearson
         weak = listing(compress(table.names, self.weak))
-        used = self.statistics.line(table.num_rows / self.problem.num_samples)
+        used = self.statistics.line(table.num_rows / self.problem.num_samples / self.discount)
+        if self.discount > 1:
+            used += f" Partial correlations under {self._min_effect:g} are left out (min_effect)."
         return used + f" Given less weight as sparse or coarse: {weak}." * bool(weak)
 
     def for_items(self) -> "Criterion":
@@ -82,7 +111,7 @@ class Criterion:
         """The criterion on a bootstrap sample. The kinds, the scale and the prior stay."""
         covariance, problem = self.pearson.covariance, self.problem
         if not covariance.resamples_rows:
-            size = max(problem.num_samples, problem.num_measured + 1)
+            size = max(problem.num_samples * self.discount, problem.num_measured + 1)
             return problem.on(problem.covariance.replaced(num_samples=size).resampled(generator))
         drawn = covariance.resampled(generator)
         if self.statistics:

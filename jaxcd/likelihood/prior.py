@@ -13,12 +13,15 @@ _CONCENTRATION = 4.0
 _LONG = 6
 # Up to this many columns the latents are so few that an edge among them is no choice.
 _FEW_COLUMNS = 12
+# A near tie goes to a factor or a path, which say more than a covariance does.
+_COVARIANCE = 2.0
 
 
 class StructurePrior(NamedTuple):
     """What a graph pays besides its parameters. No graph pays less than nothing.
 
-    A *group* is the measured variables that have one set of latent parents, which may be empty.
+    A *group* is the items of a latent, or the variables that have none. Latents with the same items
+    are one cover, and count once.
     """
 
     #: For a group of each size, from 0.
@@ -27,11 +30,13 @@ class StructurePrior(NamedTuple):
     #: For an edge between two measured variables, and from one to a latent.
     pairs: Float[np.ndarray, "measured measured"]
     measured_edge: float
+    #: For a covariance of two measured variables, beyond the price of an edge.
+    covariance: float
 
     @classmethod
     def flat(cls, size: int) -> "StructurePrior":
         """No charge for anything."""
-        return cls(np.zeros(size + 1), 0.0, np.zeros((size, size)), 0.0)
+        return cls(np.zeros(size + 1), 0.0, np.zeros((size, size)), 0.0, 0.0)
 
     @classmethod
     def default(
@@ -40,8 +45,8 @@ class StructurePrior(NamedTuple):
         """The prior of ``criterion="auto"``, for m columns.
 
         Groups follow the Chinese restaurant process, -2 Σ log(a (size - 1)!), up to a constant.
-        An edge from a measured variable costs 2 log m, and one between latents
-        2 log(m / 12) above 12 columns. Where a pair's correlation varies more than the others', its
+        An edge from a measured variable and a cross-loading cost 2 log m, and an edge between
+        latents 2 log(m / 12) above 12 columns. Where a pair's correlation varies more than the others', its
         edge's whole price, log n included, rises in proportion.
 
         ``owners`` gives the column for which each variable stands. The indicators of a ``nominal``
@@ -55,25 +60,31 @@ class StructurePrior(NamedTuple):
         width = np.bincount(owners)[owners]
         pairs = pair_scale * (log_samples + edge / np.outer(width, width)) - log_samples
         pairs[np.outer(nominal, nominal) | np.eye(size, dtype=bool)] = 0
-        return cls(np.append(0, groups), 2 * math.log(max(size / _FEW_COLUMNS, 1)), pairs, edge)
+        among = 2 * math.log(max(size / _FEW_COLUMNS, 1))
+        return cls(np.append(0, groups), among, pairs, edge, _COVARIANCE)
 
     def of_parents(self, parents: Bool[Any, "batch nodes latents"]) -> Float[Any, " batch"]:
         """The cost of graphs in which only latents have effects, in NumPy or JAX."""
         xp, size = parents.__array_namespace__(), len(self.pairs)
-        signs = 2 * parents[:, :size].astype(np.float32) - 1
-        mates = xp.matmul(signs, signs.swapaxes(1, 2), **_exactly(xp)) == parents.shape[2]
-        before = (mates & np.tri(size, k=-1, dtype=bool)[None]).sum(2, dtype=np.int16)
-        return xp.diff(self.groups)[before].sum(1) + self.latent_edge * parents[:, size:].sum(
-            (1, 2)
-        )
+        items, count = parents[:, :size], parents.shape[2]
+        signs = 2 * items.astype(np.float32) - 1
+        twins = xp.matmul(signs.swapaxes(1, 2), signs, **_exactly(xp)) == size
+        items = items & ~(twins & np.tri(count, k=-1, dtype=bool)[None]).any(2)[:, None]
+        covers = items.sum(2, dtype=np.int16)
+        groups = self.groups[items.sum(1)].sum(1) + self.groups[(covers == 0).sum(1)]
+        crossing = self.measured_edge * xp.maximum(covers - 1, 0).sum(1)
+        return groups + crossing + self.latent_edge * parents[:, size:].sum((1, 2))
 
     def of_graphs(
         self, adjacency: Bool[Any, "batch nodes nodes"], covariances: Any = None
     ) -> Float[Any, " batch"]:
-        """The cost of any graphs. A covariance costs as much as an edge."""
+        """The cost of any graphs."""
         xp, size = adjacency.__array_namespace__(), len(self.pairs)
-        adjacency = adjacency if covariances is None else adjacency | xp.triu(covariances)
-        among = xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **_exactly(xp))
+        among = 0
+        if covariances is not None:
+            pairs = xp.triu(covariances)
+            adjacency, among = adjacency | pairs, self.covariance * pairs[:, :size, :size].sum((1, 2))
+        among += xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **_exactly(xp))
         if adjacency.shape[1] == size:
             return among + self.groups[size]
         onward = self.measured_edge * adjacency[:, :size, size:].sum((1, 2))

@@ -1,6 +1,7 @@
 """The data as the kernels see them, and the way from a discrepancy to a score."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 
@@ -67,6 +68,16 @@ class Problem:
         order = np.array([covariance.names.index(name) for name in problem.covariance.names])
         problem.prior = self.prior._replace(pairs=self.prior.pairs[np.ix_(order, order)])
         return problem, order
+
+    def of_some(self, names: Sequence[str]) -> "Problem":
+        """The problem for some variables. Its scores compare only with each other."""
+        problem, kept = self.on(self.covariance.select(names)), self.covariance.names
+        index = [kept.index(name) for name in names]
+        problem.num_measured = len(index)
+        problem.prior = self.prior._replace(
+            groups=self.prior.groups[: len(index) + 1], pairs=self.prior.pairs[np.ix_(index, index)]
+        )
+        return problem
 
     @cached_property
     def subset_table(self) -> Float[np.ndarray, " subsets"]:

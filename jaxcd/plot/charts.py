@@ -11,8 +11,9 @@ from jaxcd.bayes.posterior import Posterior
 from jaxcd.data import columns
 from jaxcd.errors import DataError, check_known
 from jaxcd.graphs.identification import NEAR_TIE, changes, shown_graph
-from jaxcd.plot.canvas import BLUE, CHARACTER, FAINT, FONT_SIZE, PALE, Figure, label
+from jaxcd.plot.canvas import BLUE, CHARACTER, FAINT, FONT_SIZE, INK, PALE, Figure, label
 from jaxcd.searches.search_result import SearchResult
+from jaxcd.sem.fit_result import FitResult
 
 _MOST_ROWS = 25
 _MOST_POINTS = 500
@@ -27,6 +28,26 @@ def alternatives(result: SearchResult) -> Figure:
     axes.axvspan(0, NEAR_TIE, color=PALE)
     axes.hlines(range(len(lags)), 0, lags, color=FAINT)
     axes.plot(lags, range(len(lags)), "o", color=BLUE)
+    return figure
+
+
+def loadings(result: FitResult | SearchResult) -> Figure:
+    """A heat map of the standardised loadings, in which an absent one is blank."""
+    table = (result.fit if isinstance(result, SearchResult) else result).loadings
+    if table.empty:
+        raise DataError("The graph has no loadings, since no latent has an item.")
+    items, latents = ([label(name, 24) for name in names] for names in table.axes)
+    width = 2.2 + 0.5 * len(latents) + CHARACTER * max(map(len, items))
+    figure = Figure((width, 1.2 + 0.2 * len(items)), layout="constrained")
+    axes, values = figure.add_subplot(), table.where(table != 0).to_numpy()
+    image = axes.imshow(values, vmin=-1, vmax=1, cmap="RdBu", aspect="auto", interpolation="none")
+    for row, column in np.argwhere(~np.isnan(values)):
+        colour = "white" if abs(value := values[row, column]) > 0.6 else INK
+        axes.text(column, row, f"{value:.2f}", size=7, ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(latents)), latents, rotation=90 * (max(map(len, latents)) > 5))
+    axes.set_yticks(range(len(items)), items)
+    axes.tick_params(labelsize=FONT_SIZE - 1, length=0, labeltop=True, labelbottom=False)
+    figure.colorbar(image, shrink=0.7, label="Standardised loading")
     return figure
 
 

@@ -19,6 +19,7 @@ FIGURES = {
         "its standardised weight, and any other link a correlation. For a posterior each carries "
         "its probability, which for an arrow is that of its own direction."
     ),
+    "loadings": "Standardised loadings.",
     "alternatives": "The closest alternatives, and how each differs from the best.",
     "stability": "Stability over resamples.",
     "traces": "Traces.",
@@ -28,6 +29,8 @@ FIGURES = {
 }
 TABLES = {
     "parameters": "Parameters (one without a standard error is not identified, or is held at zero)",
+    "loadings": "Standardised loadings (0 where the model has none)",
+    "by_num_latents": "The best structure seen for each number of latents",
     "reliability": "Reliability of the sum of each factor's items",
     "cross_loadings": "Cross-loadings that would lower the BIC",
     "stable_groups": "Stability of the groups",
@@ -66,9 +69,15 @@ def of(result: Result, data: pd.DataFrame | None = None) -> Exhibits:
     tables = {"parameters": fit.parameters}
     if fit.graph.latents:
         tables["reliability"] = fit.reliability.rename_axis("latent").reset_index()
+    # Within a cover the loadings are one arbitrary rotation.
+    if not fit.assumed.by_covers and fit.loadings.size:
+        figures["loadings"] = plot.loadings(fit)
+        tables["loadings"] = fit.loadings.reset_index(allow_duplicates=True)
     if len(fit.cross_loadings):
         tables["cross_loadings"] = fit.cross_loadings
     if isinstance(result, SearchResult):
+        if result.sizes[1:]:
+            tables["by_num_latents"] = result.size_table
         if result.alternatives:
             figures["alternatives"] = plot.alternatives(result)
         if result.traces is not None:

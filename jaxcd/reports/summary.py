@@ -12,6 +12,8 @@ from jaxcd.sem.fit_result import FitResult
 
 _MODELS = {
     "one_factor": "simple structure",
+    "factor": "factor model",
+    "general": "graph with hidden and measured causes",
     "hierarchical": "latent hierarchy",
     "observed": "DAG",
 }
@@ -20,7 +22,10 @@ _CLOSE = 6
 _SAME = 0.05
 _ALWAYS_SHOWN = 3
 _STABLE = 0.9
+_MOST_COLUMNS = 12
+_NEAR_SIZES = 5
 _ABSENT = "  not in the answer"
+_FREE_LOADINGS = ("factor", "general")
 _BY_BIC = ("bic", "dimension")
 _HEADINGS = {"p_value": "p", "ci_lower": "95% from", "ci_upper": "to"}
 _GRADES = {
@@ -57,6 +62,7 @@ def _search_text(result: SearchResult) -> str:
     heading = [
         f"Best {_MODELS[result.model]} for {_size(fit)}",
         *wrapped(_cautions(fit, result.num_near_ties)),
+        *wrapped(_advice(result)),
         *wrapped(_pairs(result)),
         *wrapped(f"{_figures(result)}, {_proof(result)}"),
         *wrapped(_latent_limit(result)),
@@ -70,7 +76,9 @@ def _search_text(result: SearchResult) -> str:
         _covers(fit) if result.by_covers else _factors(fit),
         _links(fit),
         _quality(fit),
-        _cross_loadings(fit),
+        _sizes(result),
+        # Such a search has weighed every loading, at a higher price than the BIC's.
+        () if result.model in _FREE_LOADINGS else _cross_loadings(fit),
         _stability(result.stability, result.graph.latents) if result.stability else (),
         _alternatives(result),
     )
@@ -95,6 +103,15 @@ def _cautions(fit: FitResult, num_near_ties: int = 0) -> str:
     }
     found = "; ".join(reason for reason, holds in reasons.items() if holds)
     return found and f"Caution: {found}."
+
+
+def _advice(result: SearchResult) -> str:
+    if result.model != "one_factor" or _grade(result.fit) not in ("poor", "moderate"):
+        return ""
+    return (
+        'For a better fit, allow cross-loadings and correlated residuals with search(data, '
+        'model="factor"), or --model factor.'
+    )
 
 
 def _given(knowledge: Knowledge) -> str:
@@ -151,6 +168,8 @@ def _proof(result: SearchResult) -> str:
         return f"proven best of {size} candidates ({count} fitted, the rest excluded by bounds)"
     if result.exact:
         return "proven best"
+    if result.model in _FREE_LOADINGS:
+        return f"the best of {count} fits in a local search, which proves nothing"
     return (
         f"the best found, not proven best: no structure scores below {result.lower_bound:.3f}, "
         f"a gap of {result.score - result.lower_bound:.1f}"
@@ -166,9 +185,17 @@ def _factors(fit: FitResult) -> Iterator[str]:
     if len(loadings):
         yield "Factors and their items (standardised loadings)"
     width = max(map(len, fit.graph.latents), default=0)
-    for latent, rows in loadings.groupby("cause", sort=False):
-        items = [f"{row.effect} ({row.standardised:.2f})" for row in rows.itertuples()]
-        yield from listed(f"  {latent:<{width}}  ", items)
+    if loadings["effect"].duplicated().any() and len(fit.graph.latents) <= _MOST_COLUMNS:
+        table = fit.loadings.where(fit.loadings != 0).rename_axis(index=None)
+        text = table.to_string(float_format="{:.2f}".format, na_rep=".")
+        yield from (f"  {line}" for line in text.splitlines())
+    else:
+        for latent, rows in loadings.groupby("cause", sort=False):
+            items = [f"{row.effect} ({row.standardised:.2f})" for row in rows.itertuples()]
+            yield from listed(f"  {latent:<{width}}  ", items)
+    loose = {frozenset(line) for line in fit.shown().marks.undirected}
+    if turnable := [row.effect for row in loadings.itertuples() if {row.cause, row.effect} in loose]:
+        yield from listed("  Could instead be a cause of its factor: ", dict.fromkeys(turnable))
     if len(omega := fit.reliability.dropna()):
         yield from listed("  Reliability (omega): ", (f"{k} {v:.2f}" for k, v in omega.items()))
 
@@ -193,7 +220,7 @@ def _covers(fit: FitResult) -> Iterator[str]:
 def _links(fit: FitResult) -> Iterator[str]:
     shape = fit.shown()
     factors, links = shape.factors, shape.links
-    if not links and len(factors) > 1 and not fit.assumed.by_covers:
+    if not (links or fit.assumed.disputed or fit.assumed.by_covers) and len(factors) > 1:
         yield "The factors are independent of each other."
     if links:
         among_factors = all(name in factors for link in links for name in link[::2])
@@ -212,6 +239,8 @@ def _links(fit: FitResult) -> Iterator[str]:
         if any(link.mark == "->" and link.second in loose for link in values):
             yield "  (a path into an end of -- depends on which way that link points)"
         yield from legend(links)
+    if disputed := fit.assumed.disputed:
+        yield from listed("Links that an equivalent structure lacks: ", map(" with ".join, disputed))
     if fit.independent:
         yield from listed("Independent of everything else: ", fit.independent)
     if fit.weak_items:
@@ -250,6 +279,16 @@ def _grade(fit: FitResult) -> str:
     if index["p_value"] > 0.05 or (index["cfi"] >= 0.95 and index["rmsea"] <= 0.06):
         return "good"
     return "moderate" if index["cfi"] >= 0.9 and index["rmsea"] <= 0.1 else "poor"
+
+
+def _sizes(result: SearchResult) -> Iterator[str]:
+    own = len(result.graph.latents)
+    sizes = {k: one for k, one in result.by_num_latents.items() if -_NEAR_SIZES <= k - own <= 1}
+    if len(sizes) > 1:
+        yield "The best seen for each number of latents (extra score, and fit)"
+        for count, one in sizes.items():
+            figures = "CFI {cfi:.3f}, RMSEA {rmsea:.3f}, SRMR {srmr:.3f}".format_map(one.indices)  # type: ignore[arg-type]
+            yield f"  {count:2}  {one.delta_score:+9.1f}  {figures}"
 
 
 def _cross_loadings(fit: FitResult) -> Iterator[str]:

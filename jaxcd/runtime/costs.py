@@ -46,9 +46,10 @@ RANK_TEST, NODE_CHECKED, NODE_VISITED = 1e-4, 1e-5, 4e-5
 TEMPLATE, TEMPLATE_BOUND = 2e-4, 1.5e-5
 ASSIGNMENT, PARTIAL_ASSIGNMENT, ASSIGNMENT_BATCH = 5e-7, 1e-7, 1.5e-4
 
-# Budgets. Those of the two local searches are for up to 50 and 25 columns, and grow from there.
+# Budgets. Local search's is for up to 50 columns, or for other latents 25, and grows from there.
 LOCAL_SEARCH, PROOF, LONG_SHOT_PROOF = 25.0, 35.0, 2.0
 HIERARCHY_SEARCH, HIERARCHY_PROOF = 100.0, 250.0
+FACTOR_SEARCH, SIMPLE_START = 25.0, 2.0
 OBSERVED_SEARCH_PER_PAIR = 1.2e-3
 FINAL_FITS, RESAMPLE, TWO_ITEM_CHECK, CHAIN = 2.0, 2.0, 1.0, 250.0
 #: What a second of regrouping takes from the proof, whose own are the cheaper.
@@ -90,6 +91,16 @@ def tabu_step(num_measured: int, num_latents: int, num_moves: int) -> float:
 def relaxation_step(num_measured: int) -> float:
     """One step of one restart of the continuous search."""
     return 1e-5 + 1e-7 * num_measured**2
+
+
+def fisher_step(num_nodes: int, num_parameters: int) -> float:
+    """One step of Fisher scoring, with its share of the host's work."""
+    return 2e-4 + 1.5e-9 * num_nodes**3 + 1.5e-8 * num_parameters**2
+
+
+def score_tests(num_parameters: int, num_absent: int) -> float:
+    """The tests of every move from one model."""
+    return 1e-3 + (8e-9 + 3e-11 * num_parameters) * num_parameters * num_absent
 
 
 def sweep(num_nodes: int, num_rows: int) -> float:

@@ -1,6 +1,7 @@
 """``search``: the structure with the best score."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,14 @@ from jaxcd.data.columns import as_frame
 from jaxcd.data.covariance import Covariance, Data, as_covariance
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
+from jaxcd.graphs.graph import as_names
 from jaxcd.graphs.identification import NEAR_TIE, Assumptions, contested
 from jaxcd.graphs.knowledge import Knowledge, as_knowledge
 from jaxcd.likelihood.criterion import Criterion
 from jaxcd.runtime import devices, processes, workers
 from jaxcd.searches import finalists
 from jaxcd.searches.bootstrap import stability
+from jaxcd.searches.factor import FactorSearch, GeneralSearch
 from jaxcd.searches.hierarchical import HierarchySearch
 from jaxcd.searches.model_class import ModelClass, Options
 from jaxcd.searches.monitor import Monitor
@@ -25,6 +28,8 @@ MAX_VARIABLES = 200
 
 _CLASSES: dict[str, Any] = {
     "one_factor": OneFactorSearch,
+    "factor": FactorSearch,
+    "general": GeneralSearch,
     "hierarchical": HierarchySearch,
     "observed": ObservedSearch,
 }
@@ -32,6 +37,7 @@ _CLASSES: dict[str, Any] = {
 _FEWEST_RUNNERS_UP = 10
 _MOST_RESAMPLES = 10_000
 _MOST_STEPS = 10**6
+_SAME_FIT = 1e-3
 
 
 @devices.within_memory()
@@ -42,6 +48,9 @@ def search(
     method: str = "auto",
     max_latents: int | None = None,
     min_children: int = 3,
+    covariates: Iterable[Any] = (),
+    correlated_factors: bool = False,
+    min_effect: float | None = None,
     top: int = 10,
     knowledge: Knowledge | None = None,
     time_limit: float | None = None,
@@ -58,8 +67,11 @@ def search(
     """Find the graph with the lowest score, and say whether it is proven best.
 
     ``model="one_factor"`` gives each variable one latent parent, each latent ``min_children``
-    variables or more, and the latents any DAG. ``"hierarchical"`` allows several latent parents
-    and latents without measured children. ``"observed"`` has no latents.
+    variables or more, and the latents any DAG. ``"factor"`` allows any loadings, residual
+    covariances, and ``covariates``, which may cause latents and items. Its factors form a DAG
+    unless they are ``correlated_factors``. In ``"general"`` any column may be a cause.
+    ``"hierarchical"`` allows groups of latent parents, and latents without measured children.
+    ``"observed"`` has no latents.
 
     ``method="greedy"`` searches locally, ``"exact"`` goes on to prove the best by bounds, and
     ``"auto"`` does so within a fixed amount of work. ``"exhaustive"`` fits every equivalence
@@ -71,7 +83,8 @@ def search(
     polychoric correlations for ordinal ones, and less weight for heavy tails and gaps. ``kinds``
     overrides what is detected, for all columns or by name: ``"continuous"``, ``"ordinal"``,
     ``"discrete"`` or ``"nominal"``. ``"bic"`` is SALAD's score on the Pearson covariance, and
-    ``"dimension"`` its score_dim, for a population covariance.
+    ``"dimension"`` its score_dim, for a population covariance. However many rows there are,
+    ``"auto"`` leaves out partial correlations under ``min_effect``, which is 0.1 by default.
 
     ``top`` runners-up are kept. ``ranks=True`` uses normal scores, for skewed columns.
     ``bootstrap`` searches that many resamples, to give the result's ``stability``.
@@ -83,7 +96,7 @@ def search(
     """
     check_choice("model", model, tuple(_CLASSES))
     check_choice("method", method, (kind := _CLASSES[model]).methods)
-    by_dimension = kind.has_latents and method in ("auto", "exhaustive")
+    by_dimension = kind.has_latents and "exhaustive" in kind.methods and method in ("auto", "exhaustive")
     check_choice("criterion", criterion, ("auto", "bic") + ("dimension",) * by_dimension)
     check_count("min_children", min_children, 2)
     check_count("top", top, 0)
@@ -96,6 +109,9 @@ def search(
             check_count(name, value, least, _MOST_STEPS)
     if method != "continuous" and (optimiser, restarts, steps) != (None,) * 3:
         raise DataError("optimiser, restarts and steps belong to method='continuous'.")
+    covariates = as_names(covariates)
+    if (covariates or correlated_factors) and not kind.takes_covariates:
+        raise DataError("covariates and correlated_factors belong to model='factor' or 'general'.")
     if bootstrap and criterion == "dimension":
         raise DataError(
             "criterion='dimension' needs an exact fit, which no resample has. Leave out bootstrap, "
@@ -106,14 +122,14 @@ def search(
 
     with workers.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
-        rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion)
+        rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion, min_effect)
         rule = rule.for_items() if kind.has_latents else rule
         wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
         options = Options(
             method, criterion, max_latents, min_children, wider, facts, seed, seconds < math.inf
-        )
+        )._replace(covariates=covariates, correlated_factors=bool(correlated_factors))
         processes.check_same(
-            rule.problem.fingerprint(), model, options, top, restarts, steps, bootstrap
+            rule.problem.fingerprint(), model, options, top, restarts, steps, bootstrap, min_effect
         )
         space = kind(
             rule.problem, monitor, options._replace(relaxation=(optimiser, restarts, steps))
@@ -130,12 +146,16 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
     winner, *alternatives = finalists.compared(rule, leaders, monitor)
     rival = space.wider_rival(rule.pearson)
     fit = finalists.fitted(rule, leaders[0], monitor)
-    assumed = Assumptions(space.by_covers, fit.assumed.roots, space.options.knowledge)
+    roots = tuple(dict.fromkeys(fit.assumed.roots + space.options.covariates))
+    assumed = Assumptions(
+        space.by_covers, roots, space.options.knowledge, measured_causes=space.measured_causes
+    )
+    equals = [other.graph for other in alternatives if abs(other.delta_bic) < _SAME_FIT]
     ties = [other.graph for other in alternatives if other.delta_score < NEAR_TIE]
     # The bounds take the matrix as given, and part of it is a guess if some pairs were never seen.
     bound = monitor.first_bound if rule.pearson.covariance.unseen_pairs else monitor.lower_bound
     return SearchResult(
-        fit=replace(fit, assumed=contested(fit.graph, ties, assumed)),
+        fit=replace(fit, assumed=contested(fit.graph, ties, assumed, equals)),
         score=winner.score,
         bic=winner.bic,
         exact=bool(bound == math.inf),
@@ -151,6 +171,7 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
         num_near_ties=len(ties),
         traces=space.traces,
         with_pairs=rival and finalists.compared(rule, [leaders[0], rival], monitor)[1],
+        sizes=finalists.by_size(rule, leaders[0], fit, space.by_num_latents(rule.pearson)),
     )
 
 

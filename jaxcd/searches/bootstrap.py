@@ -38,14 +38,14 @@ def stability(
     size, nodes = len(names), names + best.latents
     joined, directed = np.zeros((2, len(nodes), len(nodes)))
     together, grouped = np.zeros((size, size)), np.zeros(len(best.latents))
-    own = best.to_adjacency(names)[size:, :size]
+    own = best.to_arrays(names)[0][size:, :size]
     for graph in (named_after(graph, best) for graph in graphs):
-        items = graph.to_adjacency(names)[size:, :size]
+        items = graph.to_arrays(names)[0][size:, :size]
         together += items.T @ items
         grouped += (own[:, None] == items).all(2).any(1)
         for total, pairs in (
-            (joined, graph.edges),
-            (directed, identified(graph, result.assumed)[0]),
+            (joined, graph.edges + graph.covariances),
+            (directed, identified(graph, result.assumed._replace(disputed=()))[0]),
         ):
             for pair in (pair for pair in pairs if {*pair} <= {*nodes}):
                 total[tuple(map(nodes.index, pair))] += 1

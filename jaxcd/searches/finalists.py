@@ -10,11 +10,12 @@ from jaxcd.data.missing import IncompleteRows
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import named_after
 from jaxcd.likelihood.criterion import Criterion
+from jaxcd.likelihood.prior import StructurePrior
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import costs, workers
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.search_result import Alternative
-from jaxcd.sem import estimation, fitting, full_information, optimiser
+from jaxcd.sem import estimation, fitting, full_information, inference, optimiser
 from jaxcd.sem.estimation import Estimate
 from jaxcd.sem.fit_result import FitResult
 
@@ -33,15 +34,18 @@ class Finalist(NamedTuple):
 
 
 def compared(
-    criterion: Criterion, finalists: Sequence[Finalist], monitor: Monitor
+    criterion: Criterion, finalists: Sequence[Finalist], monitor: Monitor | None
 ) -> list[Alternative]:
-    """Each finalist beside the first, whose latents lend their names."""
+    """Each finalist beside the first, whose latents lend their names.
+
+    With a monitor, and time, those of data with gaps are checked by full information.
+    """
     problem, estimates = criterion.problem, [one.estimate for one in finalists]
     dimension = np.array([one.dimension for one in estimates])
-    prior = np.array([problem.prior.of_graphs(one.model.paths[None])[0] for one in estimates])
+    prior = np.array([_prior(problem.prior, one) for one in estimates])
     scores = (problem.bic([one.discrepancy for one in estimates], dimension) + prior).tolist()
     bics = criterion.pearson.bic([one.plain_discrepancy for one in finalists], dimension).tolist()
-    in_time = monitor.has_time_for(_full_information_cost(criterion, estimates[0]) / 2)
+    in_time = monitor and monitor.has_time_for(_full_information_cost(criterion, estimates[0]) / 2)
     checked = _by_full_information(criterion, estimates[:_CHECKED]) if in_time else []
     return [
         Alternative(
@@ -54,6 +58,24 @@ def compared(
         )
         for index, one in enumerate(finalists)
     ]
+
+
+def by_size(
+    criterion: Criterion, winner: Finalist, fit: FitResult, others: Sequence[Finalist]
+) -> tuple[Alternative, ...]:
+    """The winner and the best structures of other sizes, by size, each with its fit indices."""
+    table, statistics = criterion.problem.covariance, criterion.statistics
+    others = [one for one in others if len(one.graph.latents) != len(winner.graph.latents)]
+    count = table.num_samples if fit.full_information else fit.num_samples
+    like = count, fit.test_scaling, not statistics or statistics.is_pearson
+    indices = [fit.indices, *(inference.rough_indices(table, one.estimate, *like) for one in others)]
+    found = zip(compared(criterion, [winner, *others], None), indices, strict=True)
+    ranked = sorted(found, key=lambda pair: len(pair[0].graph.latents))
+    return tuple(one._replace(indices=figures) for one, figures in ranked)
+
+
+def _prior(prior: StructurePrior, estimate: Estimate) -> float:
+    return prior.of_graphs(estimate.model.paths[None], estimate.model.covarying[None])[0]
 
 
 def _lag(difference: float) -> float:
@@ -98,7 +120,7 @@ def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) ->
         deviance = optimiser.maximise(
             slopes, np.diag(rows.shared), one.model, None, _PRECISION
         ).deviance
-        charge = one.dimension * np.log(rows.num_rows) + prior.of_graphs(one.model.paths[None])[0]
-        return float(deviance / scale + charge)
+        charge = one.dimension * np.log(rows.num_rows) + _prior(prior, one)
+        return float(deviance / scale / criterion.discount + charge)
 
     return list(workers.in_threads(score, estimates))

@@ -134,7 +134,7 @@ class LatentClass(ModelClass[Fits]):
             )
             return zip(self.signatures(parents), entries, strict=True)
 
-        self.leaderboard.enter(fits.value, fits.score, described)
+        self.leaderboard.enter(fits.value, fits.score, described, fits.parents.any(1).sum(1))
 
     def require_answer(self, found: bool) -> None:
         """Raise unless the search found a structure."""
@@ -161,6 +161,16 @@ class LatentClass(ModelClass[Fits]):
     def finalists(self, pearson: Problem) -> list[Finalist]:
         """Refit the leaders from more starts, as far as there is time."""
         self.require_answer(bool(entries := self.leaderboard.entries))
+        return self._refitted(entries, pearson, self.options.top + 1, costs.FINAL_FITS)
+
+    def by_num_latents(self, pearson: Problem) -> list[Finalist]:
+        """The best structure of each size, refitted from where it ended."""
+        entries = [] if self.monitor.is_late() else self.leaderboard.by_size
+        return self._refitted(entries, pearson, len(entries), 0) if entries[1:] else []
+
+    def _refitted(
+        self, entries: list[Fits], pearson: Problem, count: int, work: float
+    ) -> list[Finalist]:
         layouts = [self.layout(entry.parents.shape[2]) for entry in entries]
         layout, size = max(layouts), self.problem.num_measured
         cost = costs.fit(layout, costs.TWO_RUNS) + 2 * self._rank_cost(layout)
@@ -173,12 +183,10 @@ class LatentClass(ModelClass[Fits]):
                 for e, own in zip(entries, layouts, strict=False)
             ]
         )
-        optima = _refit(self.problem, layout, parents, guess)
+        optima = _refit(self.problem, layout, parents, guess, work)
         value = self.scored(parents, optima, dimensions(layout, parents)).value
         tied = np.where(value < np.nanmin(value) + _TIE, -np.inf, value)
-        best = np.lexsort((parents.sum((1, 2)), parents.any(1).sum(1), tied))[
-            : self.options.top + 1
-        ]
+        best = np.lexsort((parents.sum((1, 2)), parents.any(1).sum(1), tied))[:count]
         parents, optima = dispatch.take((parents, optima), best)
 
         # Back to the user's order of columns, with the latents in the order of their children.
@@ -188,7 +196,7 @@ class LatentClass(ModelClass[Fits]):
         parents, optima = _in_order(parents, order), optima._replace(position=position)
         plain, names, found = optima, self.original.covariance.names, []
         if pearson.covariance is not self.original.covariance:
-            plain = _refit(pearson, layout, parents, position)
+            plain = _refit(pearson, layout, parents, position, work)
         for index, graph in enumerate(as_graph(one, names) for one in parents):
             one = dispatch.take((parents, optima), [index])
             estimate = from_optimum(graph.to_adjacency(names), layout, *one)
@@ -201,9 +209,9 @@ def _within(guess: Callable[[slice], np.ndarray], rows: range, some: slice) -> n
 
 
 def _refit(
-    problem: Problem, layout: Layout, parents: np.ndarray, guess: np.ndarray
+    problem: Problem, layout: Layout, parents: np.ndarray, guess: np.ndarray, work: float
 ) -> restarts.Optima:
-    each = costs.FINAL_FITS / len(parents) / costs.fit(layout, costs.TWO_RUNS)
+    each = work / len(parents) / costs.fit(layout, costs.TWO_RUNS)
     starts = min(int(each), costs.THOROUGH.first_starts)
     effort = costs.THOROUGH._replace(first_starts=starts, most_starts=2 * starts)
     effort = effort if starts else effort._replace(precision=1e-5, final_steps=600)

@@ -30,6 +30,8 @@ class Options(NamedTuple):
     relaxation: tuple[Any, int | None, int | None] = (None, None, None)
     #: A graph from which the local search starts too. With one, it makes fewer other starts.
     start: Graph | None = None
+    covariates: tuple[str, ...] = ()
+    correlated_factors: bool = False
 
 
 class Leaderboard[Entry]:
@@ -39,6 +41,7 @@ class Leaderboard[Entry]:
         self._monitor, self._room, self._complete = monitor, room, True
         #: By key, the best first: the value that ranks it, its score, and the candidate.
         self._ranked: dict[Hashable, tuple[float, float, Entry]] = {}
+        self._by_size: dict[int, tuple[float, Entry]] = {}
         self.num_fitted = 0
 
     @property
@@ -46,16 +49,28 @@ class Leaderboard[Entry]:
         """The candidates, the best first."""
         return [entry for _, _, entry in self._ranked.values()]
 
+    @property
+    def by_size(self) -> list[Entry]:
+        """The best candidate for each number of latents."""
+        return [self._by_size[size][1] for size in sorted(self._by_size)]
+
     def enter(
         self,
         values: Float[np.ndarray, " batch"],
         scores: Float[np.ndarray, " batch"],
         described: Callable[[Int[np.ndarray, " some"]], Iterable[tuple[Hashable, Entry]]],
+        sizes: Int[np.ndarray, " batch"] | None = None,
     ) -> None:
         """Count a batch, and keep its best, of which ``described`` gives the keys and entries.
 
-        A value of NaN is a failed fit, after which nothing can be proven.
+        A value of NaN is a failed fit, after which nothing can be proven. ``sizes`` counts the
+        latents.
         """
+        for size in () if sizes is None else np.unique(sizes).tolist():
+            own = np.where((sizes == size) & np.isfinite(values), values, math.inf)
+            if own.min() < self._by_size.get(size, (math.inf,))[0]:
+                ((_, entry),) = described(own.argmin(keepdims=True))
+                self._by_size[size] = float(own.min()), entry
         self.num_fitted += len(values)
         self._complete &= not np.isnan(values).any()
         full = len(self._ranked) == self._room
@@ -85,6 +100,9 @@ class ModelClass[Entry](ABC):
     #: Whether the columns are items of latents, and whether those are identified only as covers.
     has_latents: ClassVar[bool] = False
     by_covers: ClassVar[bool] = False
+    #: Whether it takes covariates and correlated factors, and whether any column may be a cause.
+    takes_covariates: ClassVar[bool] = False
+    measured_causes: ClassVar[bool] = False
 
     def __init__(
         self, original: Problem, monitor: Monitor, options: Options, room: int = 1
@@ -130,6 +148,10 @@ class ModelClass[Entry](ABC):
     @abstractmethod
     def finalists(self, pearson: Problem) -> list[Finalist]:
         """The winner and the runners-up, refitted, in the user's order of columns."""
+
+    def by_num_latents(self, pearson: Problem) -> list[Finalist]:
+        """The best structure seen for each number of latents."""
+        return []
 
     def wider_rival(self, pearson: Problem) -> Finalist | None:
         """A structure just outside the class, if one scores clearly better."""

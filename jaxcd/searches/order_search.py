@@ -14,7 +14,7 @@ from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
 from jaxcd.data.definiteness import standardise
-from jaxcd.graphs.bitsets import Parents, from_matrix, is_acyclic, members
+from jaxcd.graphs.bitsets import Parents, as_matrix, from_matrix, is_acyclic, members
 from jaxcd.runtime import costs
 from jaxcd.searches.climbing import climb
 from jaxcd_kernels.dag.rules import EdgeRules
@@ -139,6 +139,24 @@ def search(
                 best = found
             yield found
         order = _shaken(best.order, generator)
+
+
+def proposed_dags(
+    covariance: Float[np.ndarray, "nodes nodes"],
+    num_samples: float,
+    price: float,
+    generator: np.random.Generator,
+    restarts: int,
+    rules: EdgeRules | None = None,
+    order: list[int] | None = None,
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Good DAGs for latents with this covariance, were they observed, and the work for each.
+
+    Measurement error makes the evidence weaker than it looks, so the price is varied.
+    """
+    for factor in (1.5, 3, 6):
+        scores = Families(shrunk(covariance), num_samples, factor * price, rules)
+        yield as_matrix(min(search(scores, generator, restarts, order)).parents), scores.work
 
 
 def _first_order(correlation: np.ndarray) -> list[int]:

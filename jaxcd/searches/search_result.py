@@ -44,7 +44,7 @@ class Stability(NamedTuple):
     @property
     def edges(self) -> pd.DataFrame:
         """For each edge, and each other one seen often: its share, and that of each direction."""
-        graph, own = self.graph, self.graph.to_adjacency()
+        graph, own = self.graph, np.logical_or(*self.graph.to_arrays())
         names, own, size = graph.measured + graph.latents, own | own.T, len(graph.measured)
         rows = [
             (names[a], names[b], own[a, b], self.joined[a, b], *self.directed[[a, b], [b, a]])
@@ -77,6 +77,8 @@ class Alternative(NamedTuple):
     delta_score: float
     #: ``delta_score`` under the full-information likelihood, for the finalists of data with gaps.
     delta_full_information: float | None = None
+    #: The fit indices, for the best structure of a size.
+    indices: pd.Series | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +113,26 @@ class SearchResult(Result):
     stability: "Stability | None" = None
     #: A structure with a factor of two items, if one scores clearly better than the answer.
     with_pairs: Alternative | None = None
+    #: The values of ``by_num_latents``.
+    sizes: tuple[Alternative, ...] = ()
+
+    @property
+    def by_num_latents(self) -> dict[int, Alternative]:
+        """The best structure seen for each number of latents, with its fit indices."""
+        return {len(one.graph.latents): one for one in self.sizes}
+
+    @property
+    def size_table(self) -> pd.DataFrame:
+        """A row of figures for each structure in ``by_num_latents``."""
+        rows = [
+            {
+                "latents": len(one.graph.latents),
+                **{name: getattr(one, name) for name in ("score", "delta_score", "bic")},
+                **dict(one.indices if one.indices is not None else {}),
+            }
+            for one in self.sizes
+        ]
+        return pd.DataFrame(rows)
 
     @property
     def at_max_latents(self) -> bool:
@@ -168,8 +190,11 @@ class SearchResult(Result):
             "doubtful_arrows": list(map(list, self.doubtful_arrows)),
             "alternatives": list(map(self._rival, self.alternatives)),
             "with_pairs": self.with_pairs and self._rival(self.with_pairs),
+            "by_num_latents": list(map(self._rival, self.sizes)),
+            "disputed_links": list(map(list, self.assumed.disputed)),
         }
 
     def _rival(self, other: Alternative) -> dict[str, Any]:
         figures = {name: value for name, value in other._asdict().items() if name != "graph"}
+        figures["indices"] = None if other.indices is None else plain(other.indices).to_dict()
         return {**graph_dict(other.graph, self.assumed), **figures}

@@ -84,6 +84,18 @@ class FitResult(Result):
         omega = self.fitted.omega(self.graph, self.covariance.names)
         return pd.Series(omega, list(self.graph.latents), float, "omega")
 
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """The standardised loadings, a row for each item, by its main latent. An absent one is 0."""
+        rows = self.parameters[self.parameters["kind"] == "loading"]
+        table = rows.pivot(index="effect", columns="cause", values="standardised").fillna(0.0)
+        table = table.reindex(
+            index=[name for name in self.covariance.names if name in table.index],
+            columns=[name for name in self.graph.latents if name in table],
+        ).rename_axis(index="item", columns=None)
+        main = table.abs().to_numpy().argmax(1) if table.size else []
+        return table.iloc[np.argsort(main, kind="stable")]
+
     def factor_scores(self, data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
         """Regression scores: each latent's expected value, given the cells that a row has.
 

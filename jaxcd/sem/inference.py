@@ -58,13 +58,10 @@ def robust(statistics: Statistics, estimate: Estimate, rules: Restrictions) -> I
     covariance, count = statistics.covariance, statistics.pearson.num_rows
     sample, size = covariance.correlation, len(covariance.names)
     optimum = _optimum(sample, covariance.spread, estimate, rules, count)
-    implied, statistic = optimum.implied, count * estimate.discrepancy
+    implied = optimum.implied
+    statistic = count * _misfit(sample, implied, estimate, statistics.is_pearson)
     left, right = (part[:, :size] for part in optimum.model.sensitivities())
     varying = sandwich.variability(statistics, implied, left, right)
-    if not statistics.is_pearson:
-        # Noise can leave such a matrix nearly singular, which would inflate its log-determinant.
-        misfit = np.linalg.solve(implied, sample) - np.eye(size)
-        statistic = count * (misfit * misfit.T).sum() / 2
     test, baseline = _tests(covariance, estimate.dimension, statistic, count)
     absorbed = optimum.information.widen(count * varying.squares)
     scaling = (varying.trace - absorbed) / test.df if test.df else 1.0
@@ -75,6 +72,28 @@ def robust(statistics: Statistics, estimate: Estimate, rules: Restrictions) -> I
         count,
     )
     return Inference(optimum, indices, scaling, estimate.converged)
+
+
+def rough_indices(
+    covariance: Covariance, estimate: Estimate, count: float, scaling: float, is_pearson: bool
+) -> pd.Series:
+    """Fit indices with another model's scaling, which spares a pass over the rows."""
+    sample, size = covariance.correlation, len(covariance.names)
+    implied = estimate.model.joint()[0][:size, :size]
+    statistic = count * _misfit(sample, implied, estimate, is_pearson)
+    test, baseline = (
+        one._replace(scaling=scaling)
+        for one in _tests(covariance, estimate.dimension, statistic, count)
+    )
+    return fit_indices(test, baseline, _lower(sample - implied), count)
+
+
+def _misfit(sample: np.ndarray, implied: np.ndarray, estimate: Estimate, is_pearson: bool) -> float:
+    if is_pearson:
+        return estimate.discrepancy
+    # Noise can leave such a matrix nearly singular, which would inflate its log-determinant.
+    misfit = np.linalg.solve(implied, sample) - np.eye(len(sample))
+    return (misfit * misfit.T).sum() / 2
 
 
 def incomplete(

@@ -32,6 +32,12 @@ class PathModel(NamedTuple):
         """A model without covariances."""
         return cls(adjacency, np.zeros_like(adjacency), weights, np.diag(variance))
 
+    @classmethod
+    def saturated(cls, joint: np.ndarray) -> "PathModel":
+        """The model without paths, in which all nodes covary."""
+        none = np.zeros(joint.shape, bool)
+        return cls(none, np.triu(~none, 1), 0 * joint, joint)
+
     def as_written(self, adjacency: np.ndarray, covariances: np.ndarray) -> "PathModel":
         """The mixed graph for which this DAG stands, with its further edges and common causes."""
         size = len(adjacency)
@@ -67,6 +73,37 @@ class PathModel(NamedTuple):
     def rescaled(self, factors: Float[np.ndarray, " nodes"]) -> "PathModel":
         """The same model with each node multiplied by its factor."""
         return self.with_values(self.values() * self.to_raw(factors))
+
+    def standardised(self) -> "PathModel":
+        """The same model with every node at variance 1."""
+        return self.rescaled(1 / np.sqrt(np.diag(self.joint()[0])))
+
+    def select(self, nodes: np.ndarray) -> "PathModel":
+        """The links among some nodes, in the given order."""
+        cells = np.ix_(*[nodes.astype(int)] * 2)
+        pairs = np.triu((self.covarying | self.covarying.T)[cells], 1)
+        return PathModel(self.paths[cells], pairs, self.weights[cells], self.noise[cells])
+
+    def projected(self, joint: np.ndarray, paths: np.ndarray, covarying: np.ndarray) -> "PathModel":
+        """A proper model with other links, in which a node with new parents is regressed on them."""
+        weights, unit = self.weights * paths, np.eye(len(paths))
+        for node in np.flatnonzero((paths != self.paths).any(0)):
+            own = np.flatnonzero(paths[:, node])
+            gram = joint[np.ix_(own, own)] + 1e-6 * np.eye(len(own))
+            weights[own, node] = np.linalg.solve(gram, joint[own, node])
+        noise = (unit - weights).T @ joint @ (unit - weights)
+        variances = np.maximum(np.diag(noise), 10 * BOUNDARY * np.diag(joint))
+        shared = noise * (covarying | covarying.T)
+        if covarying.any():
+            least = np.linalg.eigvalsh(shared / np.sqrt(np.outer(variances, variances)))[0]
+            shared /= max(1, -least / 0.98)
+        return PathModel(paths, covarying, weights, shared + np.diag(variances))
+
+    def completed(self, sample: Float[np.ndarray, "measured measured"]) -> np.ndarray:
+        """The covariance of all nodes to expect, given a sample's of the measured ones."""
+        joint, size = self.joint()[0], len(sample)
+        slopes = np.linalg.solve(joint[:size, :size], joint[:size])
+        return joint + slopes.T @ (sample - joint[:size, :size]) @ slopes
 
     def oriented(self, num_measured: int, kept: np.ndarray | None = None) -> "PathModel":
         """Flip each latent not ``kept`` so that most loadings are positive, or else the largest.

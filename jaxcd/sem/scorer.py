@@ -15,7 +15,7 @@ from jaxcd.data.covariance import Data, as_covariance
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.likelihood import decomposable
-from jaxcd.likelihood.criterion import Criterion
+from jaxcd.likelihood.criterion import Criterion, effect_floor, most_evidence
 from jaxcd.likelihood.prior import StructurePrior
 from jaxcd.runtime import costs
 from jaxcd.statistics import inflation
@@ -41,7 +41,8 @@ class Scorer(eqx.Module):
     ``model`` promises the graphs' class: ``"observed"`` has no latents, in ``"one_factor"`` each
     column has one latent parent, in ``"factor"`` any, and in ``"general"`` columns may have effects
     too. A graph outside it, with a cycle, or with an entry besides 0 and 1 scores infinity.
-    ``criterion`` is ``"bic"``, ``"auto"`` or, without latents, ``"bge"``.
+    ``criterion`` is ``"bic"``, ``"auto"`` or, without latents, ``"bge"``. ``kinds`` and
+    ``min_effect`` are those of ``search``.
 
     It works in JAX's default precision at the time that it is built, and refuses data for which
     that could be wrong by 0.5. Built from traced rows, it takes them as continuous and complete,
@@ -61,12 +62,12 @@ class Scorer(eqx.Module):
     _prior: StructurePrior | None
 
     def __init__(
-        self, data: Data, model: str = "observed", criterion: str = "bic", *, kinds: Kinds = None
+        self, data: Data, model: str = "observed", criterion: str = "bic", *, kinds: Kinds = None, min_effect: float | None = None
     ) -> None:
         check_choice("model", model, MODELS)
         check_choice("criterion", criterion, ("bic", "auto") + ("bge",) * (model == "observed"))
         build = _of_traced if isinstance(data, jax.core.Tracer) else partial(_of_table, kinds=kinds)
-        parts = jax.tree.map(partial(jnp.asarray, dtype=float), build(data, model, criterion))
+        parts = jax.tree.map(partial(jnp.asarray, dtype=float), build(data, model, criterion, min_effect))
         self.model, (self._data, self._terms, self._scales, self._prior) = model, parts
 
     # A module that holds arrays has no hash, and jax.jit(scorer) needs one.
@@ -243,14 +244,14 @@ def _with_latents(
     return rest + scorer._terms.base.sum()
 
 
-def _of_table(data: Data, model: str, criterion: str, kinds: Kinds) -> tuple:
+def _of_table(data: Data, model: str, criterion: str, min_effect: float | None, kinds: Kinds) -> tuple:
     covariance = as_covariance(data, kinds=kinds)
     if covariance.indicators:
         raise DataError(
             f"A scorer takes no nominal column, and {listing(covariance.indicators)} is one. Give "
             "it as 0/1 columns, or use score."
         )
-    rule = Criterion(covariance, criterion)
+    rule = Criterion(covariance, criterion, min_effect)
     problem = (rule if model == "observed" else rule.for_items()).problem
     count, prior = problem.num_samples, problem.prior if criterion == "auto" else None
     matrix, terms = decomposable.of_problem(problem, criterion)
@@ -270,7 +271,8 @@ def _of_table(data: Data, model: str, criterion: str, kinds: Kinds) -> tuple:
     return known, terms, np.array([count, problem.log_samples]), prior
 
 
-def _of_traced(rows: Any, model: str, criterion: str) -> tuple:
+def _of_traced(rows: Any, model: str, criterion: str, min_effect: float | None) -> tuple:
+    floor = effect_floor(min_effect, criterion)
     if rows.ndim != 2 or len(rows) <= rows.shape[1]:
         raise ValueError(f"The data have shape {rows.shape}; give more rows than columns.")
     (count, size), centred = rows.shape, rows - rows.mean(0, keepdims=True)
@@ -287,6 +289,7 @@ def _of_traced(rows: Any, model: str, criterion: str) -> tuple:
         weight /= inflation.overall(tails[np.triu_indices(size, 1)], count) if size > 1 else 1
         columns = np.arange(size)
         prior = StructurePrior.default(columns, columns < 0, np.ones((size, size)), math.log(count))
+        weight = jnp.minimum(weight, most_evidence(floor, math.log(count), prior))  # type: ignore[assignment]
     terms = decomposable.terms(criterion, size, count, weight, 2 * jnp.log(spread), prior)
     # With less weight, a perfect fit still has the likelihood of all rows.
     least = 2 * jnp.log(jnp.abs(jnp.diag(root))).sum()

@@ -77,6 +77,7 @@ def score(
     covariances: ArrayLike | None = None,
     criterion: str = "bic",
     kinds: Kinds = None,
+    min_effect: float | None = None,
     progress: bool = False,
 ) -> Scores:
     """Fit each graph by maximum likelihood, and give its BIC. Lower is better.
@@ -89,7 +90,7 @@ def score(
 
     With ``criterion="auto"``, ``score`` ranks the graphs as a default search would. With ``"bge"``
     it is -2 log of the BGe marginal likelihood, for DAGs without latents. ``kinds`` overrides
-    what is detected about the columns.
+    what is detected about the columns, and ``min_effect`` is that of ``search``.
 
     >>> from jaxcd import datasets
     >>> data = datasets.load("holzinger")[["x1", "x2", "x3"]]
@@ -114,7 +115,7 @@ def score(
         width = len(data.columns) if isinstance(data, Covariance) else np.shape(data)[1]
         blocks = _graph_blocks(chain(head, stream), covariance, width)
 
-    rule = Criterion(covariance, criterion)
+    rule = Criterion(covariance, criterion, min_effect)
     pearson, for_items = rule.pearson, rule.for_items()
 
     def scored(block: _Block) -> tuple[routes.Evaluated, np.ndarray, np.ndarray]:

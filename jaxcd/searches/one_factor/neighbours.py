@@ -27,17 +27,13 @@ class Candidate(NamedTuple):
 def proposed_dags(
     correlation: np.ndarray, space: OneFactorSpace, generator: np.random.Generator
 ) -> Iterator[Bool[np.ndarray, "latents latents"]]:
-    """Good DAGs for latents with these correlations, were they observed.
-
-    Measurement error makes the evidence weaker than it looks, so the penalty is varied.
-    """
-    size, problem = len(correlation), space.problem
-    shrunk = order_search.shrunk(correlation)
-    for factor in (1.5, 3, 6):
-        scores = order_search.Families(shrunk, problem.num_samples, factor * space.edge_price)
-        best = min(order_search.search(scores, generator, 1 + size // 3))
-        space.monitor.charge(scores.work)
-        yield as_matrix(best.parents)
+    """``order_search.proposed_dags``, within the budget."""
+    weight, restarts = space.problem.num_samples, 1 + len(correlation) // 3
+    for dag, work in order_search.proposed_dags(
+        correlation, weight, space.edge_price, generator, restarts
+    ):
+        space.monitor.charge(work)
+        yield dag
 
 
 class Neighbourhood:
