@@ -23,7 +23,7 @@ def of_problem(problem: Problem, criterion: str) -> tuple[Float[np.ndarray, "nod
     found = terms(criterion, size, count, problem.num_samples, log_variances, prior)
     if criterion != "bge":
         # The constant is that of the Pearson covariance, whatever the matrix and its weight.
-        empty = problem.bic(size - problem.least_deviance, size) + problem.prior.groups[size]
+        empty = problem.bic(size - problem.least_deviance, size)
         found = found._replace(base=found.base + (empty - found.base.sum()) / size)
     return (1 - share) * problem.correlation + share * np.eye(size), found
 
@@ -56,4 +56,4 @@ def terms(
     found = Terms(weight * np.ones(size), parents * math.log(count), base)
     if prior is None:
         return found
-    return found._replace(base=base + prior.groups[size] / size, prices=prior.pairs)  # type: ignore[arg-type]
+    return found._replace(prices=prior.pairs)  # type: ignore[arg-type]

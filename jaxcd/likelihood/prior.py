@@ -13,25 +13,25 @@ _CONCENTRATION = 4.0
 _LONG = 6
 # Up to this many columns the latents are so few that an edge among them is no choice.
 _FEW_COLUMNS = 12
-# A near tie goes to a factor or a path, which say more than a covariance does.
-_COVARIANCE = 2.0
+# A near tie goes to a loading, which says more than a covariance, and is more usual than a cause.
+_TIE = 2.0
 
 
 class StructurePrior(NamedTuple):
     """What a graph pays besides its parameters. No graph pays less than nothing.
 
-    A *group* is the items of a latent, or the variables that have none. Latents with the same items
+    A *group* is the measured variables that are linked to a latent. Latents with the same group
     are one cover, and count once.
     """
 
     #: For a group of each size, from 0.
     groups: Float[np.ndarray, " measured+1"]
     latent_edge: float
-    #: For an edge between two measured variables, and from one to a latent.
+    #: For an edge between two measured variables, and for each group of a variable after its first.
     pairs: Float[np.ndarray, "measured measured"]
     measured_edge: float
-    #: For a covariance of two measured variables, beyond the price of an edge.
-    covariance: float
+    #: What a covariance, or a measured cause of a latent, pays besides.
+    tie: float
 
     @classmethod
     def flat(cls, size: int) -> "StructurePrior":
@@ -44,10 +44,11 @@ class StructurePrior(NamedTuple):
     ) -> "StructurePrior":
         """The prior of ``criterion="auto"``, for m columns.
 
-        Groups follow the Chinese restaurant process, -2 Σ log(a (size - 1)!), up to a constant.
-        An edge from a measured variable and a cross-loading cost 2 log m, and an edge between
-        latents 2 log(m / 12) above 12 columns. Where a pair's correlation varies more than the others', its
-        edge's whole price, log n included, rises in proportion.
+        Groups follow the Chinese restaurant process, -2 Σ log(a (size - 1)!), with the same added
+        for each member, so that it pays at least log m. An edge between measured variables and a
+        cross-loading cost 2 log m, and an edge between latents 2 log(m / 12) above 12 columns.
+        Where a pair's correlation varies more than the others', its edge's whole price, log n
+        included, rises in proportion.
 
         ``owners`` gives the column for which each variable stands. The indicators of a ``nominal``
         one share its edge.
@@ -55,13 +56,12 @@ class StructurePrior(NamedTuple):
         size, edge = len(owners), 2 * math.log(owners.max() + 1)
         counts = np.arange(1, size + 1)
         gain = 2 * (np.log(_CONCENTRATION / (1 + (counts >= _LONG))) + gammaln(counts))
-        # Adding the same to every variable changes no comparison.
-        groups = np.maximum(counts * (gain / counts).max() - gain, 0)
+        groups = np.maximum(counts * (gain / counts).max() - gain, 0) + counts * edge / 2
         width = np.bincount(owners)[owners]
         pairs = pair_scale * (log_samples + edge / np.outer(width, width)) - log_samples
         pairs[np.outer(nominal, nominal) | np.eye(size, dtype=bool)] = 0
         among = 2 * math.log(max(size / _FEW_COLUMNS, 1))
-        return cls(np.append(0, groups), among, pairs, edge, _COVARIANCE)
+        return cls(np.append(0, groups), among, pairs, edge, _TIE)
 
     def of_parents(self, parents: Bool[Any, "batch nodes latents"]) -> Float[Any, " batch"]:
         """The cost of graphs in which only latents have effects, in NumPy or JAX."""
@@ -71,7 +71,7 @@ class StructurePrior(NamedTuple):
         twins = xp.matmul(signs.swapaxes(1, 2), signs, **_exactly(xp)) == size
         items = items & ~(twins & np.tri(count, k=-1, dtype=bool)[None]).any(2)[:, None]
         covers = items.sum(2, dtype=np.int16)
-        groups = self.groups[items.sum(1)].sum(1) + self.groups[(covers == 0).sum(1)]
+        groups = self.groups[items.sum(1)].sum(1)
         crossing = self.measured_edge * xp.maximum(covers - 1, 0).sum(1)
         return groups + crossing + self.latent_edge * parents[:, size:].sum((1, 2))
 
@@ -79,16 +79,16 @@ class StructurePrior(NamedTuple):
         self, adjacency: Bool[Any, "batch nodes nodes"], covariances: Any = None
     ) -> Float[Any, " batch"]:
         """The cost of any graphs."""
-        xp, size = adjacency.__array_namespace__(), len(self.pairs)
-        among = 0
+        xp, size, vague = adjacency.__array_namespace__(), len(self.pairs), 0
         if covariances is not None:
             pairs = xp.triu(covariances)
-            adjacency, among = adjacency | pairs, self.covariance * pairs[:, :size, :size].sum((1, 2))
-        among += xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **_exactly(xp))
+            adjacency, vague = adjacency | pairs, pairs[:, :size, :size].sum((1, 2))
+        among = xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **_exactly(xp))
         if adjacency.shape[1] == size:
-            return among + self.groups[size]
-        onward = self.measured_edge * adjacency[:, :size, size:].sum((1, 2))
-        return among + onward + self.of_parents(adjacency[:, size:].swapaxes(1, 2))
+            return among + self.tie * vague
+        onward, parents = adjacency[:, :size, size:], adjacency[:, size:].swapaxes(1, 2)
+        links = xp.concatenate([parents[:, :size] | onward, parents[:, size:]], axis=1)
+        return among + self.tie * (vague + onward.sum((1, 2))) + self.of_parents(links)
 
 
 def _exactly(xp: Any) -> dict[str, str]:

@@ -78,9 +78,10 @@ class Parameters(NamedTuple):
     def omega(self, graph: Graph, columns: Sequence[str]) -> Float[np.ndarray, " latents"]:
         """McDonald's omega: each latent's share of the variance of the keyed sum of its items."""
         size, weights = len(columns), self.model.weights * _loadings(graph, columns)
-        keys = np.sign(weights[size:, :size]) * self.units[:size]
-        total = (keys @ self.model.joint()[0][:size, :size] * keys).sum(1)
-        return (keys * weights[size:, :size]).sum(1) ** 2 / np.where(total > 0, total, np.nan)
+        joint, loadings = self.model.joint()[0], weights[size:, :size]
+        keys = np.sign(loadings) * self.units[:size]
+        total = (keys @ joint[:size, :size] * keys).sum(1)
+        return (keys * joint[size:, :size]).sum(1) ** 2 / np.where(total > 0, total, np.nan)
 
 
 def _loadings(graph: Graph, columns: Sequence[str]) -> Bool[np.ndarray, "nodes nodes"]:

@@ -240,7 +240,7 @@ def _with_latents(
     )
     rest = count * (deviance - size) + price * (dimension - size)
     if scorer._prior is not None:
-        rest += scorer._prior.of_graphs(adjacency, pairs) - scorer._prior.groups[size]
+        rest += scorer._prior.of_graphs(adjacency, pairs)
     return rest + scorer._terms.base.sum()
 
 

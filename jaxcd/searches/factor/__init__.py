@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, compress
 
 import numpy as np
@@ -25,6 +26,8 @@ from jaxcd.sem.path_model import PathModel
 
 _SIDE_BY_SIDE = 6
 _PATIENCE = 4
+# In parameters: how far a reshaped model may trail the best, once its own moves are counted.
+_WITHIN_REACH = 8
 
 
 class FactorSearch(ModelClass[Candidate]):
@@ -78,30 +81,31 @@ class FactorSearch(ModelClass[Candidate]):
             if not idle:
                 self._climb([summit], thorough=True)
                 waiting = []
+            goal = self.monitor.best + _WITHIN_REACH * self.problem.log_samples
             reshaped = chain(
                 reshaping.with_fewer_latents(fitter, summit.model),
                 reshaping.with_more_latents(fitter, summit.model),
                 self._rotations(count + 1) if count < self.max_latents else (),
             )
-            waiting = sorted(waiting + self._fitted(reshaped), key=lambda one: one.value)
-            self._climb(waiting[:_SIDE_BY_SIDE])
+            waiting = sorted(waiting + self._fitted(reshaped, goal), key=lambda one: one.value)
+            self._climb(waiting[:_SIDE_BY_SIDE], goal)
             del waiting[:_SIDE_BY_SIDE]
 
-    def _fitted(self, starts: Iterable[Start]) -> list[Candidate]:
+    def _fitted(self, starts: Iterable[Start], goal: float = math.inf) -> list[Candidate]:
         """Fit and enter the starts that are new. The best comes first."""
         new = {structure_key(model): model for model in filter(None, starts)}
         models = [model for key, model in new.items() if key not in self._tried]
         self._tried.update(new)
         found = []
-        for one in workers.in_threads(self._fitter.fit, models):
+        for one in workers.in_threads(partial(self._fitter.fit, target=goal), models):
             found += [one] * math.isfinite(one.value)
             self._enter([one])
             self.monitor.charge(one.work, 1)
         return sorted(found, key=lambda one: one.value)
 
-    def _climb(self, starts: list[Candidate], thorough: bool = False) -> None:
+    def _climb(self, starts: list[Candidate], goal: float = math.inf, thorough: bool = False) -> None:
         """Climb side by side, a step at a time, so that no answer depends on the threads."""
-        climbs = [Climb(self._fitter, start, self._passed, thorough) for start in starts]
+        climbs = [Climb(self._fitter, start, self._passed, goal, thorough) for start in starts]
         while climbs:
             going = list(workers.in_threads(Climb.advance, climbs))
             for one, goes in zip(climbs, going, strict=True):

@@ -90,7 +90,7 @@ class Fitter:
         tolerance = max(precision / problem.num_samples, 1e-13)
         goal = problem.least_deviance + (target - least) / problem.num_samples
         found = dispatch.call(
-            fisher.fit, (num_nodes,), problem.correlation, packed, tolerance, steps, goal
+            fisher.fit, (num_nodes, self.members.general), problem.correlation, packed, tolerance, steps, goal
         )
         work = costs.fisher_step(num_nodes, len(packed.free)) * (1 + int(found.num_steps))
         if not np.isfinite(found.deviance):
@@ -101,6 +101,10 @@ class Fitter:
         model, score = model.standardised(), least + problem.num_samples * discrepancy
         pivots = np.diag(np.linalg.cholesky(model.noise + 1e-9 * np.eye(len(model.noise)))) ** 2
         faults = int(found.distinctness < _DISTINCT) + int(pivots.min() < BOUNDARY)
+        if found.removals is not None:
+            # A column without noise of its own could stand in for its latent.
+            evidence = problem.num_samples * found.removals[: len(first)][first == second]
+            faults += int((evidence < problem.log_samples)[model.paths[size:].any(0)].sum())
         value = score + FINE * (faults + self.members.faults(model))
         return Candidate(model, discrepancy, score, value, bool(found.converged), work)
 
@@ -151,17 +155,16 @@ class Fitter:
     def _prices(self, model: PathModel) -> tuple[np.ndarray, np.ndarray]:
         """About what each entry costs to add, and saves when dropped."""
         prior, size, count = self.problem.prior, self.size, len(model.paths)
-        prices = np.full((2, 2, count, count), prior.latent_edge)
-        prices[:, :, :size] = prior.measured_edge
-        prices[:, :, :size, :size] = prior.pairs
-        prices[:, 1, :size, :size] += prior.covariance
-        loadings = model.paths[size:, :size].sum(0)
-        for own, others in zip(prices, (loadings, loadings - 1), strict=True):
-            own[0, size:, :size] = prior.measured_edge * (others > 0)
-        steps, sizes = np.diff(prior.groups, append=0), model.paths[size:, :size].sum(1)
-        prices[:, 0, size:, :size] += steps[[sizes, sizes - 1]][:, :, None]
-        adding, dropping = prices.reshape(2, 2 * count, count) + self.problem.log_samples
-        return adding, dropping
+        links = model.paths[size:, :size] | model.paths[:size, size:].T
+        sizes, groups, both = links.sum(1), links.sum(0), []
+        steps = np.diff(prior.groups, append=0)
+        for present in (0, 1):
+            paths = np.full((count, count), prior.latent_edge)
+            paths[size:, :size] = steps[sizes - present, None]
+            paths[size:, :size] += prior.measured_edge * (groups > present)
+            paths[:size] = np.hstack([prior.pairs, paths[size:, :size].T + prior.tie])
+            both.append(np.vstack([paths, paths + prior.tie]) + self.problem.log_samples)
+        return both[0], both[1]
 
     def _possible(self, num_nodes: int) -> fisher.Entries:
         return fisher.Entries(*np.nonzero(np.vstack(self.members.optional(num_nodes))))

@@ -101,12 +101,14 @@ class Membership:
         size, loadings = self.size, np.abs(model.weights[self.size :, : self.size])
         if not (self._readable and len(loadings)):
             return 0
+        if self.general:
+            pure = (model.paths[size:] & (model.paths.sum(0) == 1)).sum(1)
+            return int(((pure < 2) | ((model.paths | model.paths.T)[size:].sum(1) < 4)).sum())
         own = ((loadings == loadings.max(0)) & (loadings > _SALIENT)).sum(1)
         alone = 1 / np.diag(np.linalg.inv(model.joint()[0][size:, size:] + 1e-9 * np.eye(len(own))))
-        if self.general:
-            doublet = ((model.paths | model.paths.T)[size:].sum(1) < 4) & (loadings > 0).sum(1) == 2
-            return int((doublet & (alone < _DISTINCT)).sum())
-        return int((own < 2 + (alone < _DISTINCT)).sum() + (loadings > 1).any(0).sum())
+        loading = loadings.any(0)
+        strays = (model.covarying[:size, :size] & (loading[:, None] != loading)).sum()
+        return int((own < 2 + (alone < _DISTINCT)).sum() + (loadings > 1).any(0).sum() + strays)
 
 
 def _check(table: Covariance, covariates: Sequence[str], facts: Knowledge, general: bool) -> None:

@@ -13,17 +13,21 @@ from jaxcd.sem.path_model import PathModel
 # For each round without a gain: how many moves are refitted, and how bad they may look.
 _ROUNDS = ((1, 0.0), (5, 1.0), (16, 6.0))
 _WORTH_FINISHING = 6.0
-_TRIALS, _SHARE = 4, 0.15
+_TRIALS, _SHARE, _HOPE = 4, 0.15, 2.0
 
 
 class Climb:
-    """A climb that keeps what it fits, and avoids the structures that others have ``passed``."""
+    """A climb that keeps what it fits, and avoids the structures that others have ``passed``.
+
+    It ends early if its moves promise far too little to reach the score ``goal``.
+    """
 
     def __init__(
-        self, fitter: Fitter, start: Candidate, passed: Container[bytes], thorough: bool
+        self, fitter: Fitter, start: Candidate, passed: Container[bytes], goal: float, thorough: bool
     ) -> None:
         self._fitter, self._passed, self._seen = fitter, passed, {structure_key(start.model)}
         self.current, self.fitted, self.work = start, list[Candidate](), 0.0
+        self._goal = goal
         self._moves: Moves
         #: The moves that led out of the class.
         self._blocked: set[tuple[int, ...]] = set()
@@ -49,6 +53,10 @@ class Climb:
         found: list[Candidate] = []
         # Gains in different places add up, so one refit can take many of them.
         apart = [] if idle else self._disjoint(hopeful, len(model.paths))
+        if not idle and current.score + _HOPE * self._moves.change[apart].sum() > self._goal:
+            self._moves = self._moves._replace(change=np.zeros(0))
+        if not len(self._moves.change):
+            return None
         while len(apart) > 1:
             found += self._fitted(current, [self._moved(model, apart)])
             if found and found[-1].value - current.value < self._moves.change[hopeful[0]]:

@@ -22,6 +22,7 @@ LEAST_VARIANCE = 1e-4
 _RIDGE, _FIRST_DAMPING, _MOST_DAMPING = 1e-12, 1e-5, 1e4
 # A fit is given up once it trails its target by so many times the gain that it expects.
 _HOPELESS = 6
+_TESTS_PER_NODE = 14
 _product = partial(jnp.matmul, precision=HIGHEST)
 
 
@@ -49,6 +50,8 @@ class Scored(NamedTuple):
     #: The least share of a parameter's information that those before it leave; 0 if unidentified.
     distinctness: Float[Array, ""]
     num_steps: Int[Array, ""]
+    #: Wald's test of each entry, as a change in the deviance, if it was asked for.
+    removals: Float[Array, " entries"] | None
 
 
 class Tests(NamedTuple):
@@ -70,6 +73,7 @@ class _Point(NamedTuple):
 
 def fit(
     num_nodes: int,
+    with_tests: bool,
     correlation: Float[Array, "measured measured"],
     model: SparseModel,
     tolerance: ArrayLike,
@@ -110,8 +114,11 @@ def fit(
         advance,
         (start, unknown, start, jnp.asarray(_FIRST_DAMPING, start.dtype), False, False, 0),
     )
-    pivots = jnp.diag(cholesky(_scaled(point, entries, model.free, 0)[0]))
-    return Scored(values, point.deviance, converged, jnp.nan_to_num(pivots).min() ** 2, count)
+    information, scale = _scaled(point, entries, model.free, 0)
+    factor, root = with_inverse(information) if with_tests else (cholesky(information), None)
+    removals = None if root is None else values**2 / (2 * scale**2 * (root**2).sum(0))
+    distinctness = jnp.nan_to_num(jnp.diag(factor)).min() ** 2
+    return Scored(values, point.deviance, converged, distinctness, count, removals)
 
 
 def tests(
@@ -122,31 +129,38 @@ def tests(
     prices: Float[Array, " absent"],
     instead_of: Int[Array, " absent"],
 ) -> Tests:
-    """Rao's test of each absent entry, Wald's of each free one, and both for each exchange.
+    """Rao's test of absent entries, Wald's of each free one, and both for each exchange.
 
     An absent entry can replace only the one that ``instead_of`` numbers, or any if that is -1.
+    Of many, only those are tested that replace one, join two latents or have the steepest slopes.
     """
-    entries = model.entries
+    entries, size = model.entries, len(correlation)
     point = _at(num_nodes, correlation, entries, model.values)
-    information, scale = _scaled(point, entries, model.free, 1e3 * _RIDGE)
-    root = with_inverse(information)[1] * scale[None]
-    inverse = _product(root.T, root)
-    shared = _information(point, entries, absent)
-    taken = _product(inverse, shared)
     onward, products = absent.column + num_nodes, point.products
     whole = products[absent.row, absent.row] * products[onward, onward]
-    whole = 2 * (whole + products[absent.row, onward] ** 2)
+    whole = 2 * (whole + products[absent.row, onward] ** 2) + _RIDGE
+    first = (instead_of >= 0) | ((absent.row % num_nodes >= size) & (absent.column >= size))
+    urgency = jnp.where(first, jnp.inf, point.slopes[absent] ** 2 / whole)
+    urgency = jnp.where(jnp.isfinite(prices), urgency, -1).astype(jnp.float32)
+    tested = lax.top_k(urgency, min(len(prices), _TESTS_PER_NODE * num_nodes))[1]
+    absent, whole = Entries(absent.row[tested], absent.column[tested]), whole[tested]
+
+    information, scale = _scaled(point, entries, model.free, 1e3 * _RIDGE)
+    root = with_inverse(information)[1] * scale[None]
+    inverse, shared = _product(root.T, root), _information(point, absent, entries)
+    taken = _product(shared, inverse)
     # What an absent entry shares with the others must not leave it a denominator of mere rounding.
-    rest = jnp.maximum(whole - (taken * shared).sum(0), 0) + 1e-6 * whole + _RIDGE
-    slope = point.slopes[absent] - _product(point.slopes[entries], taken)
+    rest = jnp.maximum(whole - (taken * shared).sum(1), 0) + 1e-6 * whole
+    slope = point.slopes[absent] - _product(taken, point.slopes[entries])
 
     stiffness = jnp.where(model.free, 1 / jnp.diag(inverse), 0)
     removals = jnp.where(model.free, model.values**2 * stiffness / 2, jnp.inf)
-    released = slope[None] - taken * (model.values * stiffness)[:, None]
-    changes = prices[None] - released**2 / (2 * (rest[None] + taken**2 * stiffness[:, None]))
-    permitted = (instead_of[None] < 0) | (instead_of[None] == jnp.arange(len(scale))[:, None])
-    changes = jnp.where(permitted, changes, jnp.inf)
-    return Tests(-(slope**2) / (2 * rest), removals, changes.argmin(1), removals + changes.min(1))
+    released = slope[:, None] - taken * (model.values * stiffness)[None]
+    changes = prices[tested, None] - released**2 / (2 * (rest[:, None] + taken**2 * stiffness[None]))
+    only = instead_of[tested, None]
+    changes = jnp.where((only < 0) | (only == jnp.arange(len(scale))[None]), changes, jnp.inf)
+    additions = jnp.full_like(prices, jnp.inf).at[tested].set(-(slope**2) / (2 * rest))
+    return Tests(additions, removals, tested[changes.argmin(0)], removals + changes.min(0))
 
 
 def _at(num_nodes: int, correlation: Array, entries: Entries, values: ArrayLike) -> _Point:
@@ -171,9 +185,9 @@ def _at(num_nodes: int, correlation: Array, entries: Entries, values: ArrayLike)
 def _information(point: _Point, some: Entries, others: Entries) -> Array:
     """The expected second derivatives of the deviance."""
     products, size = point.products, point.slopes.shape[1]
-    left, right = products[some.row], products[some.column + size]
-    row, onward = others.row, others.column + size
-    return 2 * (left[:, row] * right[:, onward] + left[:, onward] * right[:, row])
+    left, right = products[:, others.row], products[:, others.column + size]
+    row, onward = some.row, some.column + size
+    return 2 * (left[row] * right[onward] + right[row] * left[onward])
 
 
 def _scaled(point: _Point, entries: Entries, free: Array, damping: ArrayLike) -> tuple[Array, Array]:
