@@ -12,6 +12,7 @@ _SUITES = {
     "memory": "a million graphs from a generator",
     "searches": "cold searches of simulated data, ten graphs a row",
     "answers": "how often the default recovers the truth, on surveys, treatments and wide tables",
+    "factors": "factor and general models, beside exploratory factor analysis and RLCD",
     "reach": "how often the default method proves its answer, by sample size and cluster size",
     "agreement": "exact against exhaustive search on 200 data sets",
     "observed": "search without latents beside causal-learn; its exact search takes minutes",

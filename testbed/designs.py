@@ -20,7 +20,9 @@ def misfit_survey(
     generator, size = np.random.default_rng([seed, 17]), 5 * num_factors
     weights, factors = np.zeros((size + num_factors,) * 2), np.arange(num_factors)
     loadings, among = weights[size:, :size], weights[size:, size:]
-    among[generator.integers(factors[1:]), factors[1:]] = generator.uniform(0.3, 0.6, len(among) - 1)
+    among[generator.integers(factors[1:]), factors[1:]] = generator.uniform(
+        0.3, 0.6, len(among) - 1
+    )
     effects = np.linalg.inv(np.eye(num_factors) - among)
     correlation = effects.T @ np.diag(1 - (among**2).sum(0)) @ effects
     labels = generator.permutation(size) % num_factors
@@ -36,7 +38,9 @@ def misfit_survey(
     values = generator.multivariate_normal(np.zeros(size), matrix, num_samples, method="cholesky")
     values *= np.where(generator.permutation(size) % 3, 1, -1)
     if likert:
-        values = 1 + np.digitize(values - generator.uniform(-1.2, 1.2, size), [-1.2, -0.4, 0.4, 1.2])
+        values = 1 + np.digitize(
+            values - generator.uniform(-1.2, 1.2, size), [-1.2, -0.4, 0.4, 1.2]
+        )
     names, pairs = default_names(size), np.pad(np.triu(residual, 1) > 0, (0, num_factors))
     truth = Graph.from_adjacency(weights != 0, names, covariances=pairs)
     return truth, pd.DataFrame(values, columns=names)

@@ -1,6 +1,7 @@
 """What the data identify of a graph, in the form that text and pictures share."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -177,12 +178,18 @@ def group_name(names: list[str] | tuple[str, ...]) -> str:
 
 def changes(graph: Graph, rival: Graph, assumed: Assumptions) -> list[str]:
     """How a rival differs from the best graph, in short phrases."""
-    best, other = (shown_graph(one, assumed._replace(doubtful=(), disputed=())) for one in (graph, rival))
-    words = [
-        f"{latent} = {{{', '.join(items)}}}"
-        for latent, items in other.factors.items()
-        if latent not in best.factors or set(items) != set(best.factors[latent])
-    ]
+    best, other = (
+        shown_graph(one, assumed._replace(doubtful=(), disputed=())) for one in (graph, rival)
+    )
+    words, homes = [], [[*chain(*one.factors.values())] for one in (best, other)]
+    crossed = not assumed.by_covers and any(len(set(own)) < len(own) for own in homes)
+    for latent, items in other.factors.items():
+        before = best.factors.get(latent, ())
+        if crossed and before:
+            words += [f"{item} on {latent}" for item in items if item not in before]
+            words += [f"{item} off {latent}" for item in before if item not in items]
+        elif latent not in best.factors or set(items) != set(before):
+            words.append(f"{latent} = {{{', '.join(items)}}}")
     words += [f"no {latent}" for latent in best.factors if latent not in other.factors]
     words += [str(link) for link in other.links if link not in best.links]
     linked = {frozenset(link[::2]) for link in other.links}

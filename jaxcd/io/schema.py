@@ -76,7 +76,9 @@ RECORDS = {
     "constraints": _record(Constraints, "parameters definitions outcomes"),
     "constraint": _record(Parameter, "is_path first second value label start automatic"),
     "knowledge": _record(Knowledge, "required forbidden tiers together apart"),
-    "assumptions": _record(Assumptions, "by_covers roots knowledge written doubtful measured_causes disputed"),
+    "assumptions": _record(
+        Assumptions, "by_covers roots knowledge written doubtful measured_causes disputed"
+    ),
     "covariance": _record(
         Covariance,
         "matrix num_samples names note columns indicators means own_spread words margins",

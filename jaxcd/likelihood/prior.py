@@ -79,16 +79,19 @@ class StructurePrior(NamedTuple):
         self, adjacency: Bool[Any, "batch nodes nodes"], covariances: Any = None
     ) -> Float[Any, " batch"]:
         """The cost of any graphs."""
-        xp, size, vague = adjacency.__array_namespace__(), len(self.pairs), 0
+        xp, size, vague = adjacency.__array_namespace__(), len(self.pairs), 0.0
         if covariances is not None:
             pairs = xp.triu(covariances)
-            adjacency, vague = adjacency | pairs, pairs[:, :size, :size].sum((1, 2))
+            adjacency, pairs = adjacency | pairs, pairs[:, :size, :size]
+            # Several covariances of one variable can stand in for a loading or a factor.
+            further = xp.maximum(pairs.sum(1) + pairs.sum(2) - 1, 0).sum(1)
+            vague = self.tie * pairs.sum((1, 2)) + self.measured_edge * further
         among = xp.einsum("bij,ij->b", adjacency[:, :size, :size], self.pairs, **_exactly(xp))
         if adjacency.shape[1] == size:
-            return among + self.tie * vague
+            return among + vague
         onward, parents = adjacency[:, :size, size:], adjacency[:, size:].swapaxes(1, 2)
         links = xp.concatenate([parents[:, :size] | onward, parents[:, size:]], axis=1)
-        return among + self.tie * (vague + onward.sum((1, 2))) + self.of_parents(links)
+        return among + vague + self.tie * onward.sum((1, 2)) + self.of_parents(links)
 
 
 def _exactly(xp: Any) -> dict[str, str]:

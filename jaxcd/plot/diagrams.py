@@ -25,7 +25,12 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
     that rests on the knowledge is dashed. A ``Graph`` is drawn as its equivalence class.
     """
     graph, shape, values = _content(result)
-    loadings = [Link(one, "->", item) for one, items in shape.factors.items() for item in items]
+    loose = set() if isinstance(result, Graph) else set(map(frozenset, shape.marks.undirected))
+    loadings = [
+        Link(one, "--" if {one, item} in loose else "->", item)
+        for one, items in shape.factors.items()
+        for item in items
+    ]
     links, names = [*loadings, *shape.links], [*shape.factors, *graph.measured]
     longest = max((len(label(name)) for name in names), default=1) * CHARACTER
     items = {link.second for link in loadings}
@@ -121,8 +126,9 @@ def _content(result: Any) -> tuple[Graph, ShownGraph, dict[Link, float]]:
         values = {link: chance[link.mark].at[link[::2]] for link in shape.links}
         return result.median_graph(), shape, values
     fit = result.fit if isinstance(result, SearchResult) else result
-    values = fit.solution.link_values(shape)
+    values, correlation = fit.solution.link_values(shape), fit.solution.correlation()
     for row in fit.parameters.dropna(subset="standardised_error").itertuples():
         if row.kind == "loading":
             values[Link(row.cause, "->", row.effect)] = row.standardised
+            values[Link(row.cause, "--", row.effect)] = correlation.at[row.cause, row.effect]
     return fit.graph, shape, values

@@ -109,7 +109,7 @@ def _advice(result: SearchResult) -> str:
     if result.model != "one_factor" or _grade(result.fit) not in ("poor", "moderate"):
         return ""
     return (
-        'For a better fit, allow cross-loadings and correlated residuals with search(data, '
+        "For a better fit, allow cross-loadings and correlated residuals with search(data, "
         'model="factor"), or --model factor.'
     )
 
@@ -194,7 +194,9 @@ def _factors(fit: FitResult) -> Iterator[str]:
             items = [f"{row.effect} ({row.standardised:.2f})" for row in rows.itertuples()]
             yield from listed(f"  {latent:<{width}}  ", items)
     loose = {frozenset(line) for line in fit.shown().marks.undirected}
-    if turnable := [row.effect for row in loadings.itertuples() if {row.cause, row.effect} in loose]:
+    if turnable := [
+        row.effect for row in loadings.itertuples() if {row.cause, row.effect} in loose
+    ]:
         yield from listed("  Could instead be a cause of its factor: ", dict.fromkeys(turnable))
     if len(omega := fit.reliability.dropna()):
         yield from listed("  Reliability (omega): ", (f"{k} {v:.2f}" for k, v in omega.items()))
@@ -240,7 +242,9 @@ def _links(fit: FitResult) -> Iterator[str]:
             yield "  (a path into an end of -- depends on which way that link points)"
         yield from legend(links)
     if disputed := fit.assumed.disputed:
-        yield from listed("Links that an equivalent structure lacks: ", map(" with ".join, disputed))
+        yield from listed(
+            "Links that an equivalent structure lacks: ", map(" with ".join, disputed)
+        )
     if fit.independent:
         yield from listed("Independent of everything else: ", fit.independent)
     if fit.weak_items:

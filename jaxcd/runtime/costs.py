@@ -49,7 +49,7 @@ ASSIGNMENT, PARTIAL_ASSIGNMENT, ASSIGNMENT_BATCH = 5e-7, 1e-7, 1.5e-4
 # Budgets. Local search's is for up to 50 columns, or for other latents 25, and grows from there.
 LOCAL_SEARCH, PROOF, LONG_SHOT_PROOF = 25.0, 35.0, 2.0
 HIERARCHY_SEARCH, HIERARCHY_PROOF = 100.0, 250.0
-FACTOR_SEARCH, SIMPLE_START = 25.0, 2.0
+FACTOR_SEARCH, SIMPLE_START = 12.0, 0.7
 OBSERVED_SEARCH_PER_PAIR = 1.2e-3
 FINAL_FITS, RESAMPLE, TWO_ITEM_CHECK, CHAIN = 2.0, 2.0, 1.0, 250.0
 #: What a second of regrouping takes from the proof, whose own are the cheaper.

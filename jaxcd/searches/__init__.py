@@ -96,7 +96,9 @@ def search(
     """
     check_choice("model", model, tuple(_CLASSES))
     check_choice("method", method, (kind := _CLASSES[model]).methods)
-    by_dimension = kind.has_latents and "exhaustive" in kind.methods and method in ("auto", "exhaustive")
+    by_dimension = (
+        kind.has_latents and "exhaustive" in kind.methods and method in ("auto", "exhaustive")
+    )
     check_choice("criterion", criterion, ("auto", "bic") + ("dimension",) * by_dimension)
     check_count("min_children", min_children, 2)
     check_count("top", top, 0)
@@ -145,7 +147,7 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
     monitor, leaders = space.monitor, space.finalists(rule.pearson)
     winner, *alternatives = finalists.compared(rule, leaders, monitor)
     rival = space.wider_rival(rule.pearson)
-    fit = finalists.fitted(rule, leaders[0], monitor)
+    fit = finalists.fitted(rule, leaders[0], monitor, space.refit)
     roots = tuple(dict.fromkeys(fit.assumed.roots + space.options.covariates))
     assumed = Assumptions(
         space.by_covers, roots, space.options.knowledge, measured_causes=space.measured_causes

@@ -1,6 +1,6 @@
 """The best structures of a search: their scores, a check on them, and the winner's fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import costs, workers
 from jaxcd.searches.monitor import Monitor
 from jaxcd.searches.search_result import Alternative
-from jaxcd.sem import estimation, fitting, full_information, inference, optimiser
+from jaxcd.sem import fitting, full_information, inference, optimiser
 from jaxcd.sem.estimation import Estimate
 from jaxcd.sem.fit_result import FitResult
 
@@ -68,7 +68,10 @@ def by_size(
     others = [one for one in others if len(one.graph.latents) != len(winner.graph.latents)]
     count = table.num_samples if fit.full_information else fit.num_samples
     like = count, fit.test_scaling, not statistics or statistics.is_pearson
-    indices = [fit.indices, *(inference.rough_indices(table, one.estimate, *like) for one in others)]
+    indices = [
+        fit.indices,
+        *(inference.rough_indices(table, one.estimate, *like) for one in others),
+    ]
     found = zip(compared(criterion, [winner, *others], None), indices, strict=True)
     ranked = sorted(found, key=lambda pair: len(pair[0].graph.latents))
     return tuple(one._replace(indices=figures) for one, figures in ranked)
@@ -83,11 +86,16 @@ def _lag(difference: float) -> float:
     return 0.0 if -_PRECISION < difference < 0 else difference
 
 
-def fitted(criterion: Criterion, winner: Finalist, monitor: Monitor) -> FitResult:
+def fitted(
+    criterion: Criterion,
+    winner: Finalist,
+    monitor: Monitor,
+    refit: Callable[[Problem, Finalist], Estimate],
+) -> FitResult:
     """The winner's parameters and tests: robust ones under the default criterion."""
     graph, estimate, plain_discrepancy = winner
     if criterion.statistics and criterion.weak.any():
-        estimate = estimation.of_graph(Problem(criterion.statistics.covariance), graph)
+        estimate = refit(Problem(criterion.statistics.covariance), winner)
     in_time = monitor.has_time_for(_full_information_cost(criterion, estimate))
     return fitting.describe(
         criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy, in_time

@@ -13,6 +13,7 @@ from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.likelihood.problem import Problem
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.monitor import Monitor
+from jaxcd.sem import estimation
 
 
 class Options(NamedTuple):
@@ -152,6 +153,10 @@ class ModelClass[Entry](ABC):
     def by_num_latents(self, pearson: Problem) -> list[Finalist]:
         """The best structure seen for each number of latents."""
         return []
+
+    def refit(self, problem: Problem, finalist: Finalist) -> estimation.Estimate:
+        """A finalist's fit to another matrix."""
+        return estimation.of_graph(problem, finalist.graph)
 
     def wider_rival(self, pearson: Problem) -> Finalist | None:
         """A structure just outside the class, if one scores clearly better."""

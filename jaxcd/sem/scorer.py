@@ -62,12 +62,20 @@ class Scorer(eqx.Module):
     _prior: StructurePrior | None
 
     def __init__(
-        self, data: Data, model: str = "observed", criterion: str = "bic", *, kinds: Kinds = None, min_effect: float | None = None
+        self,
+        data: Data,
+        model: str = "observed",
+        criterion: str = "bic",
+        *,
+        kinds: Kinds = None,
+        min_effect: float | None = None,
     ) -> None:
         check_choice("model", model, MODELS)
         check_choice("criterion", criterion, ("bic", "auto") + ("bge",) * (model == "observed"))
         build = _of_traced if isinstance(data, jax.core.Tracer) else partial(_of_table, kinds=kinds)
-        parts = jax.tree.map(partial(jnp.asarray, dtype=float), build(data, model, criterion, min_effect))
+        parts = jax.tree.map(
+            partial(jnp.asarray, dtype=float), build(data, model, criterion, min_effect)
+        )
         self.model, (self._data, self._terms, self._scales, self._prior) = model, parts
 
     # A module that holds arrays has no hash, and jax.jit(scorer) needs one.
@@ -244,7 +252,9 @@ def _with_latents(
     return rest + scorer._terms.base.sum()
 
 
-def _of_table(data: Data, model: str, criterion: str, min_effect: float | None, kinds: Kinds) -> tuple:
+def _of_table(
+    data: Data, model: str, criterion: str, min_effect: float | None, kinds: Kinds
+) -> tuple:
     covariance = as_covariance(data, kinds=kinds)
     if covariance.indicators:
         raise DataError(

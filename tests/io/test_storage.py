@@ -60,6 +60,18 @@ def test_a_fit_of_version_3(holzinger):
     )
 
 
+def test_a_search_of_version_3():
+    result = jaxcd.load(STORED / "search_3.jaxcd")
+    assert result.score == pytest.approx(5121.649) and result.by_num_latents == {}
+    assert "x4 (0.85)" in str(result) and len(result.to_dict()["alternatives"]) == 2
+
+
+def test_a_search_of_version_4():
+    result = jaxcd.load(STORED / "search_4.jaxcd")
+    assert result.assumed.measured_causes and "Could instead be a cause" in str(result)
+    assert result.by_num_latents[0].indices["df"] > 0
+
+
 def test_a_damaged_file_is_refused_or_whole(tmp_path, generator):
     whole, path = (STORED / "search_2.jaxcd").read_bytes(), tmp_path / "damaged.jaxcd"
     expected = str(jaxcd.load(STORED / "search_2.jaxcd"))

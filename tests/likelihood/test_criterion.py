@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from itertools import chain
 from dataclasses import replace
 
 import numpy as np
@@ -23,18 +24,33 @@ def test_the_prior_is_the_documented_one(seed, size, latents):
     order = generator.permutation(size + latents)
     dag = np.triu(generator.random((size + latents,) * 2) < 0.3, 1)[np.ix_(order, order)]
 
-    def slow(dag):
-        homes = Counter(tuple(dag[size:, item]) for item in range(size))
-        value = -2 * sum(
-            math.log((4 if count < 6 else 2) * math.factorial(count - 1))
-            for count in homes.values()
-        )
-        value += 2 * math.log(size) * dag[:size].sum()
-        return value + 2 * math.log(max(size / 12, 1)) * dag[size:, size:].sum()
+    pairs = np.triu(generator.random((size, size)) < 0.2, 1) & ~(dag | dag.T)[:size, :size]
+    edge = 2 * math.log(size)
+
+    def gain(count):
+        return 2 * math.log((4 if count < 6 else 2) * math.factorial(count - 1))
+
+    each = max(gain(count) / count for count in range(1, size + 1)) + edge / 2
+    covers = {frozenset(np.flatnonzero(row)) for row in (dag | dag.T)[size:, :size] if row.any()}
+    value = sum(each * len(cover) - gain(len(cover)) for cover in covers)
+    for counts in (Counter(chain(*covers)), Counter(np.argwhere(pairs).ravel())):
+        value += edge * sum(count - 1 for count in counts.values())
+    value += edge * dag[:size, :size].sum() + (edge + 2) * pairs.sum() + 2 * dag[:size, size:].sum()
+    value += 2 * math.log(max(size / 12, 1)) * dag[size:, size:].sum()
 
     prior = Criterion(Covariance(np.eye(size), 100), "auto").problem.prior
-    drawn, empty = prior.of_graphs(np.stack([dag, dag & False]))
-    assert drawn - empty == pytest.approx(slow(dag) - slow(dag & False)) and drawn >= -1e-9
+    covariances = np.pad(pairs | pairs.T, (0, latents))
+    assert prior.of_graphs(dag[None], covariances[None])[0] == pytest.approx(value)
+
+
+@pytest.mark.parametrize(("size", "found"), [(0.08, False), (0.12, True)])
+def test_a_large_sample_keeps_only_effects_above_the_floor(size, found):
+    data = Covariance([[1, size], [size, 1]], 50_000, names=["a", "b"])
+    graphs = [jaxcd.Graph([]), jaxcd.Graph([("a", "b")])]
+    result = jaxcd.search(data, model="observed")
+    assert bool(result.graph.edges) == found and "under 0.1 are left out" in result.statistics
+    assert jaxcd.score(data, graphs, criterion="auto").score.min() == pytest.approx(result.score)
+    assert jaxcd.score(data, graphs, criterion="auto", min_effect=0).score.argmin() == 1
 
 
 @pytest.mark.parametrize("kind", simulate.SURVEY_KINDS)

@@ -31,7 +31,10 @@ _WITHIN_REACH = 8
 
 
 class FactorSearch(ModelClass[Candidate]):
-    """Stepwise climbs from rotations and from the 1-factor answer, and then from reshaped summits."""
+    """Stepwise climbs from rotations and the 1-factor answer, and then from reshaped summits.
+
+    It takes no seed, so the data alone decide its answer.
+    """
 
     methods = ("auto", "greedy")
     has_latents = takes_covariates = True
@@ -39,7 +42,10 @@ class FactorSearch(ModelClass[Candidate]):
     def __init__(self, original: Problem, monitor: Monitor, options: Options) -> None:
         super().__init__(original, monitor, options, options.top + 10)
         self._members = Membership(self.problem.covariance, options, self.measured_causes)
-        self._fitter, self.max_latents = Fitter(self.problem, self._members), self._members.max_latents
+        self._fitter, self.max_latents = (
+            Fitter(self.problem, self._members),
+            self._members.max_latents,
+        )
         self._passed: set[bytes] = set()
         self._tried: set[bytes] = set()
         self._summits: dict[bytes, Candidate] = {}
@@ -47,7 +53,7 @@ class FactorSearch(ModelClass[Candidate]):
 
     def budgets(self) -> tuple[float, float]:
         """Nothing is proven."""
-        return costs.FACTOR_SEARCH * max(1, self.problem.num_measured / 25) ** 1.5, 0
+        return costs.FACTOR_SEARCH * max(1, self.problem.num_measured / 25) ** 2, 0
 
     def search_locally(self) -> None:
         """Climb from each start, and go on from the summits while that pays."""
@@ -57,7 +63,9 @@ class FactorSearch(ModelClass[Candidate]):
         plain = self._fitted([self._fitter.rewired(blank, empty, empty)])
         if given := self.options.start:
             self._climb(self._fitted([self._of_graph(given)]))
-        guess = rotations.num_factors(problem.correlation[np.ix_(items, items)], problem.num_samples)
+        guess = rotations.num_factors(
+            problem.correlation[np.ix_(items, items)], problem.num_samples
+        )
         guess, starts = min(guess, self.max_latents), plain * self.measured_causes
         for count in range(max(1, guess - 2), min(guess + 2, self.max_latents) + 1):
             starts += self._fitted(self._rotations(count))[:1]
@@ -72,11 +80,12 @@ class FactorSearch(ModelClass[Candidate]):
     def _explore(self, patience: int) -> None:
         """Reshape the best summit, and after a failure the next best too."""
         waiting: list[Candidate] = []
+        fitter, generator = self._fitter, np.random.default_rng(0)
         for idle in attempts(lambda: self.monitor.best, patience):
             if not self._summits:
                 return
             key = min(self._summits, key=lambda key: self._summits[key].value)
-            summit, fitter = self._summits.pop(key), self._fitter
+            summit = self._summits.pop(key)
             count = len(summit.model.paths) - fitter.size
             if not idle:
                 self._climb([summit], thorough=True)
@@ -90,6 +99,16 @@ class FactorSearch(ModelClass[Candidate]):
             waiting = sorted(waiting + self._fitted(reshaped, goal), key=lambda one: one.value)
             self._climb(waiting[:_SIDE_BY_SIDE], goal)
             del waiting[:_SIDE_BY_SIDE]
+            if self._is_rugged():
+                bases = [self.leaderboard.entries[0], summit] * (_SIDE_BY_SIDE // 2)
+                self._climb(
+                    self._fitted(reshaping.thinned(fitter, one.model, generator) for one in bases)
+                )
+
+    def _is_rugged(self) -> bool:
+        """Whether the best model has so many further parameters that others may do as well."""
+        model, size = self.leaderboard.entries[0].model, self._fitter.size
+        return reshaping.extras(model, size).sum() + model.covarying.sum() > size / 2
 
     def _fitted(self, starts: Iterable[Start], goal: float = math.inf) -> list[Candidate]:
         """Fit and enter the starts that are new. The best comes first."""
@@ -103,7 +122,9 @@ class FactorSearch(ModelClass[Candidate]):
             self.monitor.charge(one.work, 1)
         return sorted(found, key=lambda one: one.value)
 
-    def _climb(self, starts: list[Candidate], goal: float = math.inf, thorough: bool = False) -> None:
+    def _climb(
+        self, starts: list[Candidate], goal: float = math.inf, thorough: bool = False
+    ) -> None:
         """Climb side by side, a step at a time, so that no answer depends on the threads."""
         climbs = [Climb(self._fitter, start, self._passed, goal, thorough) for start in starts]
         while climbs:
@@ -182,18 +203,24 @@ class FactorSearch(ModelClass[Candidate]):
         """The best model of each size."""
         return self._refitted(self.leaderboard.by_size, pearson)
 
+    def refit(self, problem: Problem, finalist: Finalist) -> Estimate:
+        """From where it ended."""
+        return self._closely(problem, finalist.estimate.model)
+
+    def _closely(self, problem: Problem, model: PathModel) -> Estimate:
+        best = Fitter(problem, self._members).fit(model, final=True)
+        count = candidates.dimension(model, problem.num_measured)
+        return Estimate(best.model, best.discrepancy, count, best.converged)
+
     def _refitted(self, entries: list[Candidate], pearson: Problem) -> list[Finalist]:
-        own, plain = (Fitter(problem, self._members) for problem in (self.original, pearson))
-
         def refit(entry: Candidate) -> tuple[float, Finalist]:
-            best = other = own.fit(candidates.in_order(entry.model, self.back), final=True)
+            own = plain = self._closely(self.original, candidates.in_order(entry.model, self.back))
             if pearson.covariance is not self.original.covariance:
-                other = plain.fit(best.model, final=True)
-            count = candidates.dimension(best.model, own.size)
-            estimate = Estimate(best.model, best.discrepancy, count, best.converged)
-            return best.score, Finalist(self._graph(best.model), estimate, other.discrepancy)
+                plain = self._closely(pearson, own.model)
+            score = entry.score + self.problem.num_samples * (own.discrepancy - entry.discrepancy)
+            return round(score, 3), Finalist(self._graph(own.model), own, plain.discrepancy)
 
-        ranked = sorted(workers.in_threads(refit, entries), key=lambda pair: round(pair[0], 3))
+        ranked = sorted(workers.in_threads(refit, entries), key=lambda pair: pair[0])
         return [finalist for _, finalist in ranked]
 
     def _graph(self, model: PathModel) -> Graph:

@@ -19,8 +19,8 @@ from jaxcd_kernels.sem.batch import BOUNDARY
 _PRECISION, _STEPS = 0.004, 40
 _FINAL_PRECISION, _FINAL_STEPS = 1e-8, 500
 _DISTINCT = 1e-6
-#: What a model pays for each fault, so that a climb can start outside the class, and enter it.
-FINE = 1e3
+# What a model pays for each fault, so that a climb can start outside the class, and enter it.
+_FINE = 1e3
 
 
 class Candidate(NamedTuple):
@@ -90,7 +90,13 @@ class Fitter:
         tolerance = max(precision / problem.num_samples, 1e-13)
         goal = problem.least_deviance + (target - least) / problem.num_samples
         found = dispatch.call(
-            fisher.fit, (num_nodes, self.members.general), problem.correlation, packed, tolerance, steps, goal
+            fisher.fit,
+            (num_nodes, self.members.general),
+            problem.correlation,
+            packed,
+            tolerance,
+            steps,
+            goal,
         )
         work = costs.fisher_step(num_nodes, len(packed.free)) * (1 + int(found.num_steps))
         if not np.isfinite(found.deviance):
@@ -105,7 +111,7 @@ class Fitter:
             # A column without noise of its own could stand in for its latent.
             evidence = problem.num_samples * found.removals[: len(first)][first == second]
             faults += int((evidence < problem.log_samples)[model.paths[size:].any(0)].sum())
-        value = score + FINE * (faults + self.members.faults(model))
+        value = score if final else score + _FINE * (faults + self.members.faults(model))
         return Candidate(model, discrepancy, score, value, bool(found.converged), work)
 
     def moves(self, model: PathModel) -> tuple[Moves, float]:
@@ -163,7 +169,9 @@ class Fitter:
             paths[size:, :size] = steps[sizes - present, None]
             paths[size:, :size] += prior.measured_edge * (groups > present)
             paths[:size] = np.hstack([prior.pairs, paths[size:, :size].T + prior.tie])
-            both.append(np.vstack([paths, paths + prior.tie]) + self.problem.log_samples)
+            further = prior.measured_edge * ((model.covarying | model.covarying.T).sum(0) > present)
+            pairs = paths + prior.tie + further + further[:, None]
+            both.append(np.vstack([paths, pairs]) + self.problem.log_samples)
         return both[0], both[1]
 
     def _possible(self, num_nodes: int) -> fisher.Entries:
@@ -183,7 +191,12 @@ class Fitter:
         of_noise = np.arange(len(first)) >= model.paths.sum()
         strength = np.abs(model.weights) + model.paths * (1 + 0.3 * (np.arange(count) < size))
         held = (first >= size) & ~of_noise & (second == strength.argmax(1)[first])
-        parts = first + num_nodes * of_noise, second, model.values() / (1 + (first == second)), ~held
+        parts = (
+            first + num_nodes * of_noise,
+            second,
+            model.values() / (1 + (first == second)),
+            ~held,
+        )
         row, column, values, free = (
             np.append(part, np.zeros(length - len(part), part.dtype)) for part in parts
         )

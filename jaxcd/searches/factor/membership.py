@@ -15,7 +15,9 @@ from jaxcd.searches.model_class import Options
 from jaxcd.sem.path_model import PathModel
 from jaxcd_kernels.dag.rules import EdgeRules
 
-_SALIENT, _DISTINCT = 0.3, 0.5
+_SALIENT = 0.3
+# The share of its variance that a factor of two items must keep from the other factors.
+_DISTINCT = 0.6
 
 type Mask = Bool[np.ndarray, "nodes nodes"]
 
@@ -30,7 +32,7 @@ class Membership:
         self._readable = options.criterion == "auto"
         self.size, self._owners = len(table.names), table.owners
         self.covariates = np.isin(table.columns, names)[table.owners]
-        self.items = ~self.covariates
+        self.items, self._indicators = ~self.covariates, np.flatnonzero(table.is_indicator)
         self.max_latents = min(int(self.items.sum()) // 2, options.max_latents or MAX_LATENTS)
         self.grouping = facts.of_latents().grouping(table.names)
         rules = facts.of_edges().edge_rules(table.columns)
@@ -62,8 +64,13 @@ class Membership:
         self, paths: Mask, covarying: Mask, strength: Float[np.ndarray, "nodes nodes"]
     ) -> tuple[Mask, Mask]:
         """A structure with what it must have, and without what it may not."""
-        (may, may_covary), (must, must_covary) = self.optional(len(paths)), self.required(len(paths))
+        (may, may_covary), (must, must_covary) = (
+            self.optional(len(paths)),
+            self.required(len(paths)),
+        )
         paths = paths & may | must
+        for node in self._indicators:
+            paths[self.siblings(node)] |= paths[node]
         loadings, weight = paths[self.size :].T, np.abs(strength[self.size :].T)
         for items in self.grouping.together * (len(paths) > self.size):
             loadings[items, (loadings * (1 + weight))[items, :].sum(0).argmax()] = True
@@ -97,18 +104,24 @@ class Membership:
         return not ((reach & (tiers[:, None] > tiers)).any() or self.grouping.breaches(loadings))
 
     def faults(self, model: PathModel) -> int:
-        """How often a standardised fit breaks the rules that keep its latents readable."""
+        """How often a standardised fit breaks the rules that keep its latents readable.
+
+        Without them a factor can be mixed with others to save a few loadings, or stand for one
+        covariance, and the score barely tells such models apart.
+        """
         size, loadings = self.size, np.abs(model.weights[self.size :, : self.size])
         if not (self._readable and len(loadings)):
             return 0
         if self.general:
             pure = (model.paths[size:] & (model.paths.sum(0) == 1)).sum(1)
             return int(((pure < 2) | ((model.paths | model.paths.T)[size:].sum(1) < 4)).sum())
-        own = ((loadings == loadings.max(0)) & (loadings > _SALIENT)).sum(1)
-        alone = 1 / np.diag(np.linalg.inv(model.joint()[0][size:, size:] + 1e-9 * np.eye(len(own))))
-        loading = loadings.any(0)
-        strays = (model.covarying[:size, :size] & (loading[:, None] != loading)).sum()
-        return int((own < 2 + (alone < _DISTINCT)).sum() + (loadings > 1).any(0).sum() + strays)
+        second, first = np.sort(np.vstack([0 * loadings[0], loadings]), 0)[-2:]
+        own = (loadings == first) & (first > _SALIENT)
+        unexplained = 1 / np.diag(np.linalg.pinv(model.joint()[0][size:, size:], hermitian=True))
+        vague = (own & (first > 2 * second)).sum(1) < 2
+        vague |= (own.sum(1) < 3) & (unexplained < _DISTINCT)
+        strays = model.covarying[:size, :size] & ((first > 0)[:, None] != (first > 0))
+        return int(vague.sum() + (first > 1).sum() + strays.sum())
 
 
 def _check(table: Covariance, covariates: Sequence[str], facts: Knowledge, general: bool) -> None:

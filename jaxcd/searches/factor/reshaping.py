@@ -45,6 +45,24 @@ def from_rotations(fitter: Fitter, count: int, sample: np.ndarray) -> Iterator[S
         yield of_pattern(fitter, pattern * clear, among)
 
 
+def extras(model: PathModel, num_measured: int) -> np.ndarray:
+    """The paths into each column other than its strongest."""
+    size = np.abs(model.weights)
+    return model.paths & (size < size.max(0)) & (np.arange(len(size)) < num_measured)
+
+
+def thinned(fitter: Fitter, model: PathModel, generator: np.random.Generator) -> Start:
+    """The model without most of the cross-loadings and covariances of some latents' items.
+
+    Those make up for each other, so that no single move leads to another set of them.
+    """
+    main = np.abs(model.weights).argmax(0)
+    chosen = (generator.random(len(main)) < generator.uniform(0.3, 1))[main]
+    dropped = (chosen[:, None] | chosen) & (generator.random(model.paths.shape) < 0.9)
+    paths = model.paths & ~(dropped & extras(model, fitter.size))
+    return fitter.rewired(model, paths, model.covarying & ~dropped)
+
+
 def with_fewer_latents(fitter: Fitter, model: PathModel) -> Iterator[Start]:
     """Each latent merged into a node like it, or replaced by covariances among its children."""
     joint, count, size = model.joint()[0], len(model.paths), fitter.size
@@ -52,7 +70,9 @@ def with_fewer_latents(fitter: Fitter, model: PathModel) -> Iterator[Start]:
         rest, likeness = np.delete(np.arange(count), latent), np.abs(joint[latent])
         others = sorted(rest[size:], key=lambda node: -likeness[node])[:_HEIRS]
         linked = np.flatnonzero((model.paths | model.paths.T)[latent, :size])
-        measured = sorted(linked, key=lambda node: -likeness[node])[: _HEIRS * fitter.members.general]
+        measured = sorted(linked, key=lambda node: -likeness[node])[
+            : _HEIRS * fitter.members.general
+        ]
         causes, effects = model.paths[:, latent], model.paths[latent]
         for heir in (*others, *measured, None):
             paths, pairs = model.paths.copy(), model.covarying.copy()

@@ -23,7 +23,12 @@ class Climb:
     """
 
     def __init__(
-        self, fitter: Fitter, start: Candidate, passed: Container[bytes], goal: float, thorough: bool
+        self,
+        fitter: Fitter,
+        start: Candidate,
+        passed: Container[bytes],
+        goal: float,
+        thorough: bool,
     ) -> None:
         self._fitter, self._passed, self._seen = fitter, passed, {structure_key(start.model)}
         self.current, self.fitted, self.work = start, list[Candidate](), 0.0
@@ -136,7 +141,5 @@ class Climb:
             ):
                 paths = model.paths & ~among
                 paths[np.ix_(nodes, nodes)] = dag
-                for node in np.flatnonzero(members.covariates):
-                    paths[members.siblings(node)] |= paths[node]
                 self.work += work
                 yield fitter.rewired(loose, paths, model.covarying & (scope is core))

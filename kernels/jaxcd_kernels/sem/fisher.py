@@ -156,7 +156,9 @@ def tests(
     stiffness = jnp.where(model.free, 1 / jnp.diag(inverse), 0)
     removals = jnp.where(model.free, model.values**2 * stiffness / 2, jnp.inf)
     released = slope[:, None] - taken * (model.values * stiffness)[None]
-    changes = prices[tested, None] - released**2 / (2 * (rest[:, None] + taken**2 * stiffness[None]))
+    changes = prices[tested, None] - released**2 / (
+        2 * (rest[:, None] + taken**2 * stiffness[None])
+    )
     only = instead_of[tested, None]
     changes = jnp.where((only < 0) | (only == jnp.arange(len(scale))[None]), changes, jnp.inf)
     additions = jnp.full_like(prices, jnp.inf).at[tested].set(-(slope**2) / (2 * rest))
@@ -190,7 +192,9 @@ def _information(point: _Point, some: Entries, others: Entries) -> Array:
     return 2 * (left[row] * right[onward] + right[row] * left[onward])
 
 
-def _scaled(point: _Point, entries: Entries, free: Array, damping: ArrayLike) -> tuple[Array, Array]:
+def _scaled(
+    point: _Point, entries: Entries, free: Array, damping: ArrayLike
+) -> tuple[Array, Array]:
     """The information with a unit diagonal, and the scale that gave it, or 0 for a fixed entry."""
     information = _information(point, entries, entries)
     scale = jnp.where(free, lax.rsqrt(jnp.diag(information) + 1e-6), 0)
