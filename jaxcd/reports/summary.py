@@ -62,8 +62,8 @@ def _search_text(result: SearchResult) -> str:
     heading = [
         f"Best {_MODELS[result.model]} for {_size(fit)}",
         *wrapped(_cautions(fit, result.num_near_ties)),
-        *wrapped(_advice(result)),
         *wrapped(_pairs(result)),
+        *wrapped(_advice(result)),
         *wrapped(f"{_figures(result)}, {_proof(result)}"),
         *wrapped(_latent_limit(result)),
         *wrapped(_disagreement(result)),

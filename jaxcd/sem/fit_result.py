@@ -86,7 +86,7 @@ class FitResult(Result):
 
     @property
     def loadings(self) -> pd.DataFrame:
-        """The standardised loadings, a row for each item, by its main latent. An absent one is 0."""
+        """The standardised loadings, with the items by their main latents. An absent one is 0."""
         rows = self.parameters[self.parameters["kind"] == "loading"]
         table = rows.pivot(index="effect", columns="cause", values="standardised").fillna(0.0)
         table = table.reindex(

@@ -85,7 +85,7 @@ class PathModel(NamedTuple):
         return PathModel(self.paths[cells], pairs, self.weights[cells], self.noise[cells])
 
     def projected(self, joint: np.ndarray, paths: np.ndarray, covarying: np.ndarray) -> "PathModel":
-        """A proper model with other links, in which a node with new parents is regressed on them."""
+        """A proper model with other links. A node with new parents is regressed on them."""
         weights, unit = self.weights * paths, np.eye(len(paths))
         for node in np.flatnonzero((paths != self.paths).any(0)):
             own = np.flatnonzero(paths[:, node])

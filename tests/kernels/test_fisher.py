@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -39,6 +40,7 @@ def test_the_fit_and_each_test_match_refits_in_numpy(generator):
     rows = generator.multivariate_normal(np.zeros(SIZE), implied(PLACES, values), 4000)
     sample = jnp.array(np.cov(rows.T))
     found = fisher.fit(NODES, False, sample, packed(PLACES, VALUES), 1e-13, 50, jnp.inf)
+    found = jax.device_get(found)
     assert found.converged and found.distinctness > 0.01
     assert found.deviance == pytest.approx(slow(sample, PLACES, VALUES), abs=1e-8)
 
@@ -46,6 +48,7 @@ def test_the_fit_and_each_test_match_refits_in_numpy(generator):
     prices, anywhere = jnp.zeros(3), jnp.full(3, -1)
     entries = fisher.Entries(*jnp.array(absent).T)
     tests = fisher.tests(NODES, sample, packed(PLACES, best), entries, prices, anywhere)
+    tests = jax.device_get(tests)
     added = [slow(sample, [*PLACES, one], np.append(best, 0)) for one in absent]
     np.testing.assert_allclose(tests.additions, np.subtract(added, found.deviance), rtol=0.1)
     rest, start = PLACES[:7] + PLACES[8:], np.delete(best, 7)

@@ -1,7 +1,7 @@
 import math
 from collections import Counter
-from itertools import chain
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd

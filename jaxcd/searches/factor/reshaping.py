@@ -1,7 +1,6 @@
 """Models with other latents than the present one's, from which a new climb can start."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 

@@ -47,7 +47,7 @@ def geomin(pattern: Loadings) -> tuple[float, Loadings]:
 def rotated(
     loadings: Loadings, *criteria: Callable[[Loadings], tuple[float, Loadings]]
 ) -> tuple[Loadings, Float[np.ndarray, "factors factors"]]:
-    """The oblique pattern after minimising each criterion in turn, and the factors' correlations."""
+    """The oblique pattern after minimising each criterion in turn, and its correlations."""
     count = loadings.shape[1]
 
     def read(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
