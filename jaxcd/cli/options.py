@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
         "--max-latents",
         type=int,
         metavar="K",
-        help="default: as many as the columns allow, which is half of them unless the model is one_factor",
+        help="default: as many as the columns allow, and half of them at most",
     )
     add("--min-children", type=int, default=3, metavar="N", help="items a factor (default: 3)")
     add("--covariates", nargs="+", metavar="NAME", help="columns that are causes, and no items")
