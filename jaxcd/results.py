@@ -7,11 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from jaxcd.errors import DataError
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import Assumptions, identified
 
 #: The version of the dictionaries below, as stored in JSON.
 FORMAT_VERSION = 1
+#: The seconds between two checkpoints.
+SAVE_EVERY = 30.0
 
 
 class Result:
@@ -45,6 +48,24 @@ class Result:
         from jaxcd.reports import summary
 
         return summary.summary(self)
+
+
+def read_checkpoint[Kind](path: Path | None, kind: type[Kind]) -> Kind | None:
+    """What a checkpoint holds, if it exists. Raises if it could not be written, or is another's."""
+    if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise DataError(f"{path.parent} is not a folder that can be written. Move the checkpoint.")
+    saved = Result.load(path) if path and path.exists() else None
+    if saved is not None and not isinstance(saved, kind):
+        raise foreign(path)
+    return saved
+
+
+def foreign(path: Path | None) -> DataError:
+    """The error for the checkpoint of another call."""
+    return DataError(
+        f"{path} holds a run with other data or options, and is left as it is. Repeat that call to "
+        "resume it, or choose another checkpoint."
+    )
 
 
 def plain(table: pd.DataFrame | pd.Series) -> Any:

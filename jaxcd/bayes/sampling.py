@@ -17,6 +17,7 @@ from jaxcd.data.covariance import Covariance
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.graphs.knowledge import Knowledge, as_knowledge
+from jaxcd.results import SAVE_EVERY, foreign, read_checkpoint
 from jaxcd.runtime import costs, devices, processes, workers
 from jaxcd_kernels.bayes.sampler import Prior
 
@@ -25,7 +26,6 @@ MAX_CELLS = 5 * 10**7
 #: The most of chains x draws x variables, which bounds the memory of the stored draws.
 MAX_STORED = 2 * 10**8
 
-_SAVE_EVERY = 30.0
 # In seconds: how far a time limit may be overrun, and what the starts get under any limit.
 _GRACE, _LEAST_FOR_STARTS = 10.0, 2.0
 # With the ranking of the table, the first sweep costs as much as so many.
@@ -84,7 +84,7 @@ def sample(
             f"{seconds:g}. Allow more time, or use fewer rows or chains."
         )
     path = None if checkpoint is None else Path(checkpoint)
-    saved = _saved(path)
+    saved = read_checkpoint(path, Posterior)
     if screen and not saved:
         screening.screen(frame, kinds, labels=True, wild=likelihood != "rank")
     target = Target.of(
@@ -129,7 +129,7 @@ def sample(
             ):
                 run = run.advanced(target)
                 bar.update(run.sweeps - bar.n)
-                if path and time.monotonic() > written + _SAVE_EVERY:
+                if path and time.monotonic() > written + SAVE_EVERY:
                     result()
                     written = time.monotonic()
         except KeyboardInterrupt:
@@ -152,15 +152,6 @@ def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
     return frame
 
 
-def _saved(path: Path | None) -> Posterior | None:
-    if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise DataError(f"{path.parent} is not a folder that can be written. Move the checkpoint.")
-    saved = Posterior.load(path) if path and path.exists() else None
-    if not isinstance(saved, Posterior | None):
-        raise _foreign(path)
-    return saved
-
-
 def _begin(
     target: Target,
     plan: Plan,
@@ -172,7 +163,7 @@ def _begin(
     """The saved run if there is one, and otherwise a new one."""
     if saved:
         if (saved.run.fingerprint, saved.run.plan) != (fingerprint, plan):
-            raise _foreign(path)
+            raise foreign(path)
         saved.run.finished &= plan.draws is not None or saved.converged
         return saved.run
     now = time.monotonic()
@@ -180,10 +171,3 @@ def _begin(
     states = chain_engine.start(target, plan.chains, plan.seed, until)
     width = chain_engine.slots_for(int(states.adjacency.sum(1).max()), len(target.levels))
     return Run(plan, fingerprint, states, width, [])
-
-
-def _foreign(path: Path | None) -> DataError:
-    return DataError(
-        f"{path} holds a run with other data or options, and is left as it is. Repeat that call to "
-        "resume it, or choose another checkpoint."
-    )

@@ -94,7 +94,7 @@ def _search(options: Namespace) -> _Output:
             **_some(options, "correlated_factors min_effect"),
             progress=not options.quiet,
             **_some(options, "model method max_latents min_children top criterion"),
-            **_some(options, "bootstrap restarts steps time_limit seed"),
+            **_some(options, "bootstrap restarts steps time_limit seed checkpoint"),
         ),
         None if options.num_samples else table,
     )

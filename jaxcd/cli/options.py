@@ -74,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--knowledge", type=Path, metavar="FILE", help=_KNOWLEDGE_HELP)
     add("--bootstrap", type=int, default=0, metavar="N", help="resamples, to show what is stable")
+    add("--checkpoint", type=Path, metavar="FILE", help="save an exact proof here, or resume it")
     add("--restarts", type=int, metavar="N", help="of the continuous method (default: 256)")
     add("--steps", type=int, metavar="N", help="of each restart (default: 1000)")
 

@@ -21,6 +21,8 @@ from jaxcd.graphs.constraints import Constraints, Parameter
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import Assumptions
 from jaxcd.graphs.knowledge import Knowledge
+from jaxcd.searches.one_factor.partitions import Survivors
+from jaxcd.searches.one_factor.proofs import Proof
 from jaxcd.searches.search_result import Alternative, SearchResult, Stability
 from jaxcd.sem.fit_result import FitResult
 from jaxcd.sem.parameters import Parameters
@@ -101,6 +103,8 @@ RECORDS = {
         "fit score bic exact lower_bound alternatives model method criterion statistics "
         "max_latents num_candidates class_size num_near_ties traces stability with_pairs sizes",
     ),
+    "proof": _record(Proof, "fingerprint graph lower_bound stride waiting"),
+    "partitions": _record(Survivors, "labels bound edges"),
     "draws": _record(Draws, "effects orders log_posterior"),
     "plan": _record(Plan, "chains warmup draws seed"),
     "chains": _record(

@@ -49,6 +49,8 @@ ASSIGNMENT, PARTIAL_ASSIGNMENT, ASSIGNMENT_BATCH = 5e-7, 1e-7, 1.5e-4
 # Budgets. Local search's is for up to 50 columns, or for other latents 25, and grows from there.
 LOCAL_SEARCH, PROOF, LONG_SHOT_PROOF = 25.0, 35.0, 2.0
 HIERARCHY_SEARCH, HIERARCHY_PROOF = 100.0, 250.0
+#: What a proof may spend on closed forms alone, before it fits clusters and rises by steps.
+QUICK_PASS = 3.0
 FACTOR_SEARCH, SIMPLE_START = 12.0, 0.7
 OBSERVED_SEARCH_PER_PAIR = 1.2e-3
 FINAL_FITS, RESAMPLE, TWO_ITEM_CHECK, CHAIN = 2.0, 2.0, 1.0, 250.0
@@ -81,6 +83,11 @@ def rank(num_measured: int) -> float:
 def latent_dags(num_latents: int) -> float:
     """The enumeration of one partition's affordable DAGs."""
     return 2e-7 * num_latents * 3**num_latents
+
+
+def partition_step(num_measured: int, num_latents: int) -> float:
+    """One step of a partition's fit with unrestricted latents."""
+    return 3e-10 * num_measured * num_latents * (num_measured + 2 * num_latents)
 
 
 def tabu_step(num_measured: int, num_latents: int, num_moves: int) -> float:

@@ -1,8 +1,10 @@
 """``search``: the structure with the best score."""
 
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from jaxcd.data.columns import as_frame
@@ -62,6 +64,7 @@ def search(
     optimiser: Any = None,
     restarts: int | None = None,
     steps: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> SearchResult:
     """Find the graph with the lowest score, and say whether it is proven best.
@@ -77,7 +80,7 @@ def search(
     ``"auto"`` does so within a fixed amount of work. ``"exhaustive"`` fits every equivalence
     class. ``"continuous"`` takes ``steps`` of an optax ``optimiser`` on each of many
     ``restarts`` of a relaxation. After ``time_limit`` seconds, or at Ctrl-C, the best so far is
-    returned.
+    returned. An exact 1-factor search saves its proof at ``checkpoint``, and resumes it from there.
 
     ``criterion="auto"`` is a BIC with a prior over structures, on statistics that suit the columns:
     polychoric correlations for ordinal ones, and less weight for heavy tails and gaps. ``kinds``
@@ -114,6 +117,9 @@ def search(
     covariates = as_names(covariates)
     if (covariates or correlated_factors) and not kind.takes_covariates:
         raise DataError("covariates and correlated_factors belong to model='factor' or 'general'.")
+    path = None if checkpoint is None else Path(checkpoint)
+    if path and (model, method) != ("one_factor", "exact"):
+        raise DataError("checkpoint belongs to method='exact' with model='one_factor'.")
     if bootstrap and criterion == "dimension":
         raise DataError(
             "criterion='dimension' needs an exact fit, which no resample has. Leave out bootstrap, "
@@ -129,7 +135,9 @@ def search(
         wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
         options = Options(
             method, criterion, max_latents, min_children, wider, facts, seed, seconds < math.inf
-        )._replace(covariates=covariates, correlated_factors=bool(correlated_factors))
+        )._replace(
+            covariates=covariates, correlated_factors=bool(correlated_factors), checkpoint=path
+        )
         processes.check_same(
             rule.problem.fingerprint(), model, options, top, restarts, steps, bootstrap, min_effect
         )

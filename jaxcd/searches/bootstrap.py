@@ -16,7 +16,10 @@ def stability(
 ) -> Stability | None:
     """Search resamples locally, on all workers, until there are ``count`` or time is up."""
     best, names = result.graph, criterion.pearson.covariance.columns
-    monitor, brief = space.monitor, space.options._replace(method="greedy", top=0, start=best)
+    monitor, brief = (
+        space.monitor,
+        space.options._replace(method="greedy", top=0, start=best, checkpoint=None),
+    )
 
     def search(number: int) -> Graph:
         generator = np.random.default_rng([brief.seed, number])

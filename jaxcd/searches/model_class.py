@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Options(NamedTuple):
     start: Graph | None = None
     covariates: tuple[str, ...] = ()
     correlated_factors: bool = False
+    checkpoint: Path | None = None
 
 
 class Leaderboard[Entry]:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,13 @@ from jaxcd.likelihood.criterion import Criterion
 from jaxcd.runtime import workers
 from jaxcd.searches.model_class import Options
 from jaxcd.searches.monitor import Monitor
-from jaxcd.searches.one_factor import OneFactorSearch, exhaustive, latent_dags, partitions
+from jaxcd.searches.one_factor import (
+    OneFactorSearch,
+    branch_and_bound,
+    exhaustive,
+    latent_dags,
+    partitions,
+)
 from jaxcd.searches.one_factor.enumeration import equivalence_classes
 from jaxcd.searches.one_factor.structures import Structures
 from testbed import tables
@@ -58,12 +66,15 @@ def test_no_bound_exceeds_a_fitted_score_beneath_it(criterion, kind, shape, seed
             best[bytes(labels)] = min(score, best.get(bytes(labels), np.inf))
     # A poor incumbent, which half of the partitions beat: none of those may be lost.
     space.monitor.best = np.median(list(best.values()))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(partitions, "_WORTH_TIGHTENING", 1)
-        left = partitions.survivors(space)
-    bounds = dict(zip(map(bytes, left.labels), space.floor + left.bound, strict=True))
-    for labels, score in best.items():
-        assert score >= space.monitor.best or bounds[labels] <= score + 1e-6
+    space.turns = np.random.default_rng(seed).permutation(size)
+    for fitted in (False, True):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(partitions, "_WORTH_TIGHTENING", 1)
+            left = partitions.survivors(space, partitions.Limits(space.allowance, fitted))
+        named = Structures(left.labels, np.zeros((len(left.bound), 3, 3), bool)).canonical().labels
+        bounds = dict(zip(map(bytes, named), space.floor + left.bound, strict=True))
+        for labels, score in best.items():
+            assert score >= space.monitor.best or bounds[labels] <= score + 1e-6
     assert space.monitor.lower_bound <= min(best.values()) + 1e-6
 
 
@@ -105,12 +116,36 @@ def test_a_stopped_search_reports_its_gap(holzinger, monkeypatch):
     assert not hurried.exact and hurried.lower_bound < 7590.63 < hurried.bic
     assert "not proven best" in str(hurried)
 
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(partitions, "survivors", interrupt)
     interrupted = jaxcd.search(holzinger, method="exact")
     assert not interrupted.exact and interrupted.bic == pytest.approx(7590.637, abs=1e-3)
+
+
+def test_a_proof_rises_by_steps_and_resumes(holzinger, monkeypatch, tmp_path):
+    monkeypatch.setattr(branch_and_bound, "QUICK_PASS", -1)
+    search = partial(jaxcd.search, method="exact", checkpoint=tmp_path / "proof")
+    passes, survivors = [], partitions.survivors
+
+    def stopping(space, limits):
+        passes.append(limits.allowance)
+        if len(passes) == 4:
+            raise KeyboardInterrupt
+        return survivors(space, limits)
+
+    monkeypatch.setattr(partitions, "survivors", stopping)
+    first = search(holzinger, min_children=2)
+    assert not first.exact and first.lower_bound == jaxcd.load(tmp_path / "proof").lower_bound
+    assert passes[1] < passes[2] < passes[3] < passes[0]
+    second = search(holzinger, min_children=2)
+    assert second.exact and passes[4] == pytest.approx(passes[3])
+    assert first.lower_bound < second.score <= first.score
+    count = len(passes)
+    assert search(holzinger, min_children=2).exact and len(passes) == count
+    with pytest.raises(DataError, match="other data or options"):
+        search(holzinger)
 
 
 def test_max_latents_is_honoured(holzinger):

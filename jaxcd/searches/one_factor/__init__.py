@@ -14,6 +14,7 @@ from jaxcd.searches.one_factor import (
     regrouping,
 )
 from jaxcd.searches.one_factor.climbs import Climbs
+from jaxcd.searches.one_factor.proofs import Proof
 from jaxcd.searches.one_factor.space import OneFactorSpace
 
 # Up to this many columns a proof is quicker than regrouping, and so comes first.
@@ -31,6 +32,8 @@ class OneFactorSearch(OneFactorSpace):
         """The usual phases, with regrouping between them if it is needed."""
         monitor, size = self.monitor, self.problem.num_measured
         total = enumeration.class_size(size, self.max_latents, self.min_children)
+        self._proof = Proof.resumed(self.original, self.options)
+        self.options = self.options._replace(start=self._proof.graph or self.options.start)
         self.class_size = None if self.options.knowledge else total
         if self.method == "auto" and total is not None and total <= _SMALL_CLASS:
             self.method = "exhaustive"
@@ -76,7 +79,10 @@ class OneFactorSearch(OneFactorSpace):
 
     def prove(self) -> None:
         """Fit or exclude every structure."""
-        (exhaustive if self.method == "exhaustive" else branch_and_bound).run(self)
+        if self.method == "exhaustive":
+            exhaustive.run(self)
+        else:
+            branch_and_bound.run(self, self._proof)
 
     def _regroup(self, budget: float) -> None:
         unproven = max(self.monitor.best, self.monitor.lower_bound) < math.inf
@@ -87,7 +93,7 @@ class OneFactorSearch(OneFactorSpace):
 
     def wider_rival(self, pearson: Problem) -> Finalist | None:
         """A structure with factors of two items, if the default class misfits without them."""
-        options = self.options._replace(min_children=2, top=0)
+        options = self.options._replace(min_children=2, top=0, start=None, checkpoint=None)
         wanted = (options.criterion, self.min_children) == ("auto", 3)
         if not wanted or self.monitor.is_late() or not self.misfits():
             return None

@@ -1,22 +1,24 @@
 """Branch and bound over 1-factor structures.
 
-Closed forms exclude most partitions. A fit with unrestricted latent correlations excludes
+The chain rule excludes most partitions. A fit with unrestricted latent correlations excludes
 most of the rest, and fitted independence statements exclude most latent DAGs. A fit is a
 local optimum and may overstate a bound, so those two steps prune only beyond a margin.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
 
 from jaxcd.errors import DataError
 from jaxcd.runtime import devices
-from jaxcd.runtime.costs import BOUND, GLANCE, STANDARD, STATEMENT
+from jaxcd.runtime.costs import BOUND, GLANCE, QUICK_PASS, STANDARD, STATEMENT
 from jaxcd.runtime.costs import latent_dags as latent_dags_cost
 from jaxcd.searches.frontiers import TooMany
 from jaxcd.searches.one_factor import latent_dags, partitions
 from jaxcd.searches.one_factor.enumeration import equivalence_classes
-from jaxcd.searches.one_factor.partitions import Survivors
+from jaxcd.searches.one_factor.partitions import Limits, Survivors
+from jaxcd.searches.one_factor.proofs import Proof
 from jaxcd.searches.one_factor.space import Fitted, OneFactorSpace
 from jaxcd.searches.one_factor.structures import Structures, saturated
 
@@ -27,6 +29,7 @@ MAX_UNLIMITED = 40
 _GLANCE_MARGIN, _BOUNDARY_MARGIN, _REGULAR_MARGIN = 30.0, 3.0, 0.1
 _PARTITIONS_AT_ONCE = 8192
 _STATEMENTS_AT_ONCE = 4096
+_GROWTH, _SLIGHT_WORK = 3.0, 0.3
 
 
 def check_size(num_measured: int, has_time_limit: bool) -> None:
@@ -39,18 +42,52 @@ def check_size(num_measured: int, has_time_limit: bool) -> None:
         )
 
 
-def run(space: OneFactorSpace) -> None:
+def run(space: OneFactorSpace, proof: Proof) -> None:
     """Fit or exclude every structure. ``space`` must already hold an answer to beat."""
-    with suppress(TooMany):
-        waiting = partitions.survivors(space)
-        waiting, length = waiting.take(space.allows(waiting.labels)), 256
-        while len((waiting := waiting.take(waiting.bound < space.allowance)).bound):
-            space.monitor.prove(space.floor + waiting.bound[0])
-            space.monitor.stage = f"proving, {len(waiting.bound):,} partitions to go"
-            _resolve(space, waiting.take(slice(length)))
-            waiting = waiting.take(slice(length, None))
-            length = min(4 * length, devices.batch_size(_PARTITIONS_AT_ONCE))
-        space.leaderboard.close_gap()
+    monitor, labels = space.monitor, space.leader.structures.labels[0]
+    # The variables that belong together are placed together, so that few sets are ever left.
+    space.turns = np.lexsort((labels, -np.bincount(labels)[labels]))
+    monitor.prove(proof.lower_bound)
+    try:
+        with suppress(TooMany):
+            if proof.waiting is None:
+                found = _survivors(space, proof)
+                proof.waiting = found.take(space.allows(found.labels))
+            length = 256
+            while len((waiting := proof.waiting.take(proof.waiting.bound < space.allowance)).bound):
+                monitor.prove(space.floor + waiting.bound[0])
+                monitor.stage = f"proving, {len(waiting.bound):,} partitions to go"
+                _resolve(space, waiting.take(slice(length)))
+                proof.waiting = waiting.take(slice(length, None))
+                length = min(4 * length, devices.batch_size(_PARTITIONS_AT_ONCE))
+                proof.record(space)
+            space.leaderboard.close_gap()
+    finally:
+        proof.record(space, urgent=True)
+
+
+def _survivors(space: OneFactorSpace, proof: Proof) -> Survivors:
+    """If closed forms do not settle it quickly, the allowance rises by steps.
+
+    Each pass that finds nothing raises the lower bound, and takes a few times the last one's work.
+    """
+    monitor, whole = space.monitor, space.allowance
+    if not proof.stride:
+        with suppress(TooMany):
+            return partitions.survivors(space, Limits(whole, False, monitor.work + QUICK_PASS))
+        proof.stride = (monitor.best - monitor.lower_bound) / 6
+    allowance, earlier = monitor.lower_bound - space.floor, math.inf
+    while (allowance := allowance + proof.stride) + proof.stride / 2 < whole:
+        before = monitor.work
+        found = partitions.survivors(space, Limits(allowance, True))
+        monitor.prove(space.floor + found.bound.min(initial=allowance))
+        proof.record(space)
+        if len(found.bound):
+            break
+        if (work := monitor.work - before) > _SLIGHT_WORK and earlier < math.inf:
+            proof.stride *= np.clip(math.log(_GROWTH) / math.log1p(work / earlier), 0.4, 2)
+        earlier = work
+    return partitions.survivors(space, Limits(whole, True))
 
 
 def _misfit(space: OneFactorSpace, fitted: Fitted) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""The partitions that closed-form bounds cannot exclude.
+"""The partitions that bounds cannot exclude.
 
 The discrepancy is a Kullback-Leibler divergence, so it splits by the chain rule into a term
 for each cluster given the later ones. Whatever the latent DAG, each term is at least the
-closed form of ``cluster_bounds``, and each cluster but the last either is independent of the
+value of ``cluster_bounds`` or ``cluster_fits``, and each cluster but the last either is independent of the
 later ones or pays for an edge. The prior adds up over clusters too.
 A partition is thus a path through *states*, the sets of
 variables still to be placed, and its bound is the length of that path.
@@ -12,7 +12,9 @@ least cost of finishing from each state, and forward again to list the short pat
 in units of the score.
 """
 
+import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,7 @@ _ROUNDING = 0.01
 _PATHS_AT_ONCE = 2**19
 # Fewer partitions than this are fitted in less time than they are bounded again.
 _WORTH_TIGHTENING = 300
+_BRIEF_STEPS = 8
 
 
 class Survivors(NamedTuple):
@@ -45,6 +48,21 @@ class Survivors(NamedTuple):
     def take(self, index: np.ndarray | slice) -> "Survivors":
         """Some of the partitions."""
         return dispatch.take(self, index)
+
+
+class Limits(NamedTuple):
+    """What one pass over the partitions looks for, and with what means."""
+
+    allowance: float
+    #: Whether clusters are fitted, which is tighter than the closed forms but slower to compile.
+    fitted: bool
+    #: The monitor's work at which to give up.
+    work: float = math.inf
+
+    def check(self, space: OneFactorSpace, num_rows: int) -> None:
+        """Raise if the pass has outgrown its work or the memory."""
+        if num_rows > MOST_ROWS or space.monitor.work > self.work:
+            raise TooMany
 
 
 class _Steps(NamedTuple):
@@ -63,13 +81,12 @@ class _Paths(NamedTuple):
         return dispatch.take(self, index)
 
 
-def survivors(space: OneFactorSpace) -> Survivors:
-    """Every partition that might beat the best structure so far, the lowest bound first."""
+def survivors(space: OneFactorSpace, limits: Limits) -> Survivors:
+    """Every partition that might score within the allowance, the lowest bound first."""
     found, count = [], 0
-    for paths in _short_paths(space, _explore(space)):
-        found.append(_tighten(space, paths))
-        if (count := count + len(found[-1].bound)) > MOST_ROWS // 4:
-            raise TooMany
+    for paths in _short_paths(space, limits, _explore(space, limits)):
+        found.append(_tighten(space, limits, paths))
+        limits.check(space, count := count + 4 * len(found[-1].bound))
     every = dispatch.concatenate(found)
     # One partition may come by several paths, which differ in the clusters taken as independent.
     every = every.take(np.argsort(every.bound, kind="stable"))
@@ -85,14 +102,15 @@ def survivors(space: OneFactorSpace) -> Survivors:
     return Survivors(np.column_stack(labels), every.bound[first[order]], edges[order])
 
 
-def _explore(space: OneFactorSpace) -> list[_Steps]:
+def _explore(space: OneFactorSpace, limits: Limits) -> list[_Steps]:
     """The affordable steps, grouped by the size of their state and sorted by state."""
     size = space.problem.num_measured
     states, spent = np.array([2**size - 1]), np.zeros(1)
     layers, stored = [], 0
     while len(states):
         counts = np.bitwise_count(states)
-        space.monitor.prove(space.floor + (spent + space.least_cost[counts]).min())
+        least = (spent + space.least_cost[counts]).min()
+        space.monitor.prove(space.floor + min(least, limits.allowance))
         space.monitor.stage = f"bounding, {size - counts.max()} of {size} variables placed"
         now = counts == counts.max()
         order = np.flatnonzero(now)[np.argsort(spent[now], kind="stable")]
@@ -101,9 +119,8 @@ def _explore(space: OneFactorSpace) -> list[_Steps]:
         pieces: list[_Steps] = []
         for low in range(0, len(order), cluster_costs.STATES_AT_ONCE):
             some = order[low : low + cluster_costs.STATES_AT_ONCE]
-            pieces += _steps(space, states[some], spent[some])
-            if stored + sum(len(piece.state) for piece in pieces) > MOST_ROWS:
-                raise TooMany
+            pieces += _steps(space, limits, states[some], spent[some])
+            limits.check(space, stored + sum(len(piece.state) for piece in pieces))
         steps = dispatch.concatenate(pieces)
         steps = dispatch.take(steps, np.argsort(steps.state, kind="stable"))
         layers.append(steps)
@@ -119,7 +136,9 @@ def _explore(space: OneFactorSpace) -> list[_Steps]:
     return layers
 
 
-def _steps(space: OneFactorSpace, states: np.ndarray, spent: np.ndarray) -> Iterator[_Steps]:
+def _steps(
+    space: OneFactorSpace, limits: Limits, states: np.ndarray, spent: np.ndarray
+) -> Iterator[_Steps]:
     """Grow the clusters that hold each state's first variable. All states are of one size.
 
     A cluster's true cost only rises as it grows, so it inherits its subsets' bounds, and is
@@ -128,7 +147,7 @@ def _steps(space: OneFactorSpace, states: np.ndarray, spent: np.ndarray) -> Iter
     groups, price, least = space.problem.prior.groups, space.edge_price, space.min_children
     count = int(np.bitwise_count(states[0]))
     items, correlation, precision = cluster_costs.state_matrices(space, states)
-    room, rest = space.allowance - spent, space.least_cost
+    room, rest = limits.allowance - spent, space.least_cost
     # The least that a cluster of each size, or a larger one, adds along with those that follow.
     sizes = np.arange(count + 1)
     added = groups[sizes] - price * (sizes == 2) + rest[count - sizes]
@@ -137,15 +156,19 @@ def _steps(space: OneFactorSpace, states: np.ndarray, spent: np.ndarray) -> Iter
     )[::-1]
 
     whole = np.full(len(states), -int(count == 2), np.int8)
-    yield _Steps(states, states, whole * price + groups[count], whole)
+    every = np.arange(len(states)), np.tile(np.arange(count), (len(states), 1))
+    bounds = partial(cluster_costs.of_members, space, limits.fitted, correlation, precision)
+    alone = bounds(*every)[0] if limits.fitted and count > 3 else 0
+    yield _Steps(states, states, alone + whole * price + groups[count], whole)
     if space.max_latents == 1:
         return
     owner, last = spans(np.full(len(states), count - 1))
     members = np.column_stack([np.zeros_like(last), last + 1]).astype(np.int8)
     family, inherited = owner, np.zeros(len(owner))
     while len(owner) and members.shape[1] <= count - least:
-        linked, apart = cluster_costs.of_members(space, correlation, precision, owner, members)
+        linked, apart = bounds(owner, members)
         linked = np.maximum(linked, inherited)
+        limits.check(space, 0)
         size = members.shape[1]
         alive = linked + added[size] < room[owner]
         owner, members, family, linked, apart = (
@@ -176,14 +199,14 @@ def _respects(grouping: Grouping, clusters: np.ndarray) -> np.ndarray:
     return fair
 
 
-def _short_paths(space: OneFactorSpace, layers: list[_Steps]) -> Iterator[_Paths]:
+def _short_paths(space: OneFactorSpace, limits: Limits, layers: list[_Steps]) -> Iterator[_Paths]:
     """The whole paths within the allowance, a batch at a time."""
     states = np.unique(np.concatenate([[0], *(layer.state for layer in layers)]))
     to_finish = np.where(states == 0, 0, np.inf)
     for layer in reversed(layers):
         onward = to_finish[np.searchsorted(states, layer.state ^ layer.cluster)]
         np.minimum.at(to_finish, np.searchsorted(states, layer.state), layer.cost + onward)
-    space.monitor.prove(space.floor + to_finish[-1])
+    space.monitor.prove(space.floor + min(to_finish[-1], limits.allowance))
     space.monitor.stage = "bounding whole partitions"
 
     steps = dispatch.concatenate(layers)
@@ -191,14 +214,14 @@ def _short_paths(space: OneFactorSpace, layers: list[_Steps]) -> Iterator[_Paths
     target = np.searchsorted(states, steps.state ^ steps.cluster)
     # What a step costs beyond the best way to finish. Sorted by it, the affordable ones lead.
     regret = steps.cost + to_finish[target] - to_finish[source]
-    slack = max(space.allowance - to_finish[-1], 0) + _ROUNDING
+    slack = max(limits.allowance - to_finish[-1], 0) + _ROUNDING
     order = np.flatnonzero(regret < slack)
     key = source[order] * 2 + regret[order] / slack
     order, key = order[np.argsort(key, kind="stable")], np.sort(key)
 
     def extend(at: np.ndarray, paths: _Paths, label: int) -> Iterator[_Paths]:
         low = np.searchsorted(key, at * 2 - 0.5)
-        room = np.clip((space.allowance + _ROUNDING - paths.bound) / slack, 0, 1)
+        room = np.clip((limits.allowance + _ROUNDING - paths.bound) / slack, 0, 1)
         counts = np.searchsorted(key, at * 2 + room, "right") - low
         cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PATHS_AT_ONCE)) + 1
         for some in np.split(np.arange(len(at)), cuts):
@@ -214,39 +237,57 @@ def _short_paths(space: OneFactorSpace, layers: list[_Steps]) -> Iterator[_Paths
             if label + 1 < space.max_latents and not ended.all():
                 reached, longer = target[step[~ended]], longer.take(~ended)
                 # A late cluster can hide variables that earlier ones shed, unless it goes first.
-                alive = _affordable(space, longer, range(label, -1, -1), to_finish[reached])
+                alive = _affordable(space, limits, longer, range(label, -1, -1), to_finish[reached])
                 yield from extend(reached[alive], longer.take(alive), label + 1)
 
     start = _Paths(np.zeros((1, space.max_latents), int), to_finish[-1:], np.zeros(1, np.int8))
     return extend(np.array([len(states) - 1]), start, 0)
 
 
-def _tighten(space: OneFactorSpace, paths: _Paths) -> _Paths:
-    """Drop the partitions that the chain rule excludes with their clusters in another order.
+def _tighten(space: OneFactorSpace, limits: Limits, paths: _Paths) -> _Paths:
+    """Bound whole partitions, which all have equally many clusters, in other ways.
 
-    A misplaced variable shows most when its cluster comes early, so each takes a turn there.
-    The paths of one batch have equally many clusters.
+    The chain rule lets each latent depend on every later item, which favours splits. A fit of the
+    whole does not. Where that cannot be trusted, each cluster takes a turn at coming first, since
+    a misplaced variable then shows most.
     """
-    size = int(paths.clusters.any(0).sum())
+    size, fitted = int(paths.clusters.any(0).sum()), [paths.take(slice(0))]
+    if len(paths.bound) >= _WORTH_TIGHTENING:
+        some = paths
+        for steps in (_BRIEF_STEPS, 5 * _BRIEF_STEPS):
+            bound = cluster_costs.of_partitions(space, some.clusters[:, :size], steps)
+            bound += _without_misfit(space, some)
+            fitted.append(some.take(np.isnan(bound)))
+            bound, some = bound[bound < limits.allowance], some.take(bound < limits.allowance)
+        paths = dispatch.concatenate(fitted)
+        fitted = [some._replace(bound=np.maximum(some.bound, bound))]
     for turn in range(size if size > 1 else 0):
-        order = np.roll(np.arange(size)[::-1], -turn)[:-1]
-        paths = paths.take(_affordable(space, paths, order, 0.0))
-    return paths
+        order = np.roll(np.arange(size)[::-1], -turn)[: size - (not limits.fitted)]
+        paths = paths.take(_affordable(space, limits, paths, order, 0.0))
+    return dispatch.concatenate([*fitted, paths])
+
+
+def _without_misfit(space: OneFactorSpace, paths: _Paths) -> np.ndarray:
+    groups = space.problem.prior.groups[np.bitwise_count(paths.clusters)]
+    return groups.sum(1) + space.edge_price * paths.edges
 
 
 def _affordable(
-    space: OneFactorSpace, paths: _Paths, order: Iterable[int], onward: np.ndarray | float
+    space: OneFactorSpace,
+    limits: Limits,
+    paths: _Paths,
+    order: Iterable[int],
+    onward: np.ndarray | float,
 ) -> np.ndarray:
     """The paths that stay within the allowance if these clusters come first, in this order.
 
     ``onward`` bounds what the other variables cost.
     """
-    alive, total = np.arange(len(paths.bound)), space.edge_price * paths.edges + onward
-    total = total + space.problem.prior.groups[np.bitwise_count(paths.clusters)].sum(1)
+    alive, total = np.arange(len(paths.bound)), _without_misfit(space, paths) + onward
     states = np.full(len(alive), 2**space.problem.num_measured - 1)
     for place in order if len(alive) >= _WORTH_TIGHTENING else ():
         clusters = paths.clusters[alive, place]
-        total = total + cluster_costs.of_pairs(space, states, clusters)
-        within = total < space.allowance
+        total = total + cluster_costs.of_pairs(space, limits.fitted, states, clusters)
+        within = total < limits.allowance
         alive, total, states = alive[within], total[within], (states ^ clusters)[within]
     return alive

@@ -62,6 +62,8 @@ class OneFactorSpace(LatentClass):
             sizes = np.arange(self.min_children, count + 1)
             self.least_cost[count] = (alone[sizes] + self.least_cost[count - sizes]).min()
         monitor.prove(self.floor + self.least_cost[size])
+        #: The order in which a proof places the variables.
+        self.turns = np.arange(size)
 
     @property
     def allowance(self) -> float:

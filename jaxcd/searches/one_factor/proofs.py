@@ -1,0 +1,53 @@
+"""How far a proof has come, which is what its checkpoint holds."""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxcd.graphs.graph import Graph
+from jaxcd.likelihood.problem import Problem
+from jaxcd.results import SAVE_EVERY, Result, foreign, read_checkpoint
+from jaxcd.runtime import processes
+from jaxcd.searches.model_class import Options
+from jaxcd.searches.one_factor.partitions import Survivors
+from jaxcd.searches.one_factor.space import OneFactorSpace
+
+
+@dataclass(repr=False)
+class Proof(Result):
+    """The best structure, the lower bound, and the partitions that are left, once they are known."""
+
+    #: A hash of the data and the options that decide the class and the score.
+    fingerprint: str
+    graph: Graph | None = None
+    lower_bound: float = -math.inf
+    #: The next rise of the allowance, or 0 before the first.
+    stride: float = 0.0
+    waiting: Survivors | None = None
+    _path: Path | None = field(default=None, init=False)
+    _written: float = field(default=-math.inf, init=False)
+
+    @classmethod
+    def resumed(cls, problem: Problem, options: Options) -> "Proof":
+        """The proof at the checkpoint if there is one, and otherwise a new one."""
+        facts = options.criterion, options.max_latents, options.min_children, options.knowledge
+        digest = hashlib.sha256(repr((problem.covariance.names, facts)).encode())
+        digest.update(problem.fingerprint().tobytes() + f"{problem.num_samples:.5g}".encode())
+        proof = read_checkpoint(options.checkpoint, cls) or cls(digest.hexdigest())
+        if proof.fingerprint != digest.hexdigest():
+            raise foreign(options.checkpoint)
+        proof._path = options.checkpoint
+        return proof
+
+    def record(self, space: OneFactorSpace, urgent: bool = False) -> None:
+        """Write the checkpoint, if it is due."""
+        due = urgent or time.monotonic() > self._written + SAVE_EVERY
+        if self._path and due and not processes.rank():
+            self.graph, self.lower_bound = space.best_graph(), space.monitor.lower_bound
+            self.save(self._path)
+            self._written = time.monotonic()
+
+    def __repr__(self) -> str:
+        return f"The checkpoint of an exact search. No structure scores below {self.lower_bound}."
