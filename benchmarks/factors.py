@@ -75,7 +75,8 @@ def clean(options: Namespace) -> Iterator[Row]:
         yield {"items": kind, "nothing added": f"{np.mean(kept):.0%}"}
 
 
-def _tables(options: Namespace) -> dict[str, Any]:
+def questionnaires(options: Namespace) -> dict[str, Any]:
+    """The real tables, which need ``--data``."""
     folder = options.data / "data"
     return {
         "Holzinger": jaxcd.datasets.load("holzinger"),
@@ -86,7 +87,7 @@ def _tables(options: Namespace) -> dict[str, Any]:
 
 def real(options: Namespace) -> Iterator[Row]:
     """real questionnaires; needs --data"""
-    for name, data in _tables(options).items() if options.data else ():
+    for name, data in questionnaires(options).items() if options.data else ():
         for criterion in ("bic", "auto"):
             seconds, result = clock(partial(_search, data, criterion=criterion))
             yield {
@@ -103,7 +104,7 @@ def real(options: Namespace) -> Iterator[Row]:
 def held_out(options: Namespace) -> Iterator[Row]:
     """log-likelihood of one half of bfi under the fit to the other, in 3 splits; needs --data"""
     for seed in options.seeds[: 3 * bool(options.data)]:
-        rows = _tables(options)["bfi"].sample(frac=1, random_state=seed)
+        rows = questionnaires(options)["bfi"].sample(frac=1, random_state=seed)
         train, test = rows[::2], rows[1::2]
         standard = (test - train.mean()) / train.std(ddof=0)
 

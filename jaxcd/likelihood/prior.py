@@ -27,7 +27,7 @@ class StructurePrior(NamedTuple):
     #: For a group of each size, from 0.
     groups: Float[np.ndarray, " measured+1"]
     latent_edge: float
-    #: For an edge between two measured variables, and for each group of a variable after its first.
+    #: For an edge between two measured variables, by pair and in general.
     pairs: Float[np.ndarray, "measured measured"]
     measured_edge: float
     #: What a covariance, or a measured cause of a latent, pays besides.
@@ -45,8 +45,8 @@ class StructurePrior(NamedTuple):
         """The prior of ``criterion="auto"``, for m columns.
 
         Groups follow the Chinese restaurant process, -2 Σ log(a (size - 1)!), with the same added
-        for each member, so that it pays at least log m. An edge between measured variables and a
-        cross-loading cost 2 log m, and an edge between latents 2 log(m / 12) above 12 columns.
+        for each member, so that it pays at least log m. A cross-loading pays log m more.
+        An edge between measured variables costs 2 log m, and an edge between latents 2 log(m / 12) above 12 columns.
         Where a pair's correlation varies more than the others', its edge's whole price, log n
         included, rises in proportion.
 
@@ -72,7 +72,7 @@ class StructurePrior(NamedTuple):
         items = items & ~(twins & np.tri(count, k=-1, dtype=bool)[None]).any(2)[:, None]
         covers = items.sum(2, dtype=np.int16)
         groups = self.groups[items.sum(1)].sum(1)
-        crossing = self.measured_edge * xp.maximum(covers - 1, 0).sum(1)
+        crossing = self.measured_edge / 2 * xp.maximum(covers - 1, 0).sum(1)
         return groups + crossing + self.latent_edge * parents[:, size:].sum((1, 2))
 
     def of_graphs(

@@ -33,8 +33,8 @@ def test_the_prior_is_the_documented_one(seed, size, latents):
     each = max(gain(count) / count for count in range(1, size + 1)) + edge / 2
     covers = {frozenset(np.flatnonzero(row)) for row in (dag | dag.T)[size:, :size] if row.any()}
     value = sum(each * len(cover) - gain(len(cover)) for cover in covers)
-    for counts in (Counter(chain(*covers)), Counter(np.argwhere(pairs).ravel())):
-        value += edge * sum(count - 1 for count in counts.values())
+    for price, links in ((edge / 2, chain(*covers)), (edge, np.argwhere(pairs).ravel())):
+        value += price * sum(count - 1 for count in Counter(links).values())
     value += edge * dag[:size, :size].sum() + (edge + 2) * pairs.sum() + 2 * dag[:size, size:].sum()
     value += 2 * math.log(max(size / 12, 1)) * dag[size:, size:].sum()
 

@@ -167,7 +167,7 @@ class Fitter:
         for present in (0, 1):
             paths = np.full((count, count), prior.latent_edge)
             paths[size:, :size] = steps[sizes - present, None]
-            paths[size:, :size] += prior.measured_edge * (groups > present)
+            paths[size:, :size] += prior.measured_edge / 2 * (groups > present)
             paths[:size] = np.hstack([prior.pairs, paths[size:, :size].T + prior.tie])
             further = prior.measured_edge * ((model.covarying | model.covarying.T).sum(0) > present)
             pairs = paths + prior.tie + further + further[:, None]

@@ -53,7 +53,9 @@ class OneFactorSearch(OneFactorSpace):
             # Misfit is also what defeats the bounds, so the proof gives up the time that this took.
             saved = costs.REGROUPING_SHARE * (monitor.work - self._local_work)
             if proof:
-                with monitor.phase(monitor.work + max(proof - saved, costs.LONG_SHOT_PROOF)):
+                with monitor.phase(
+                    monitor.work + max(proof - saved, min(proof, costs.LEAST_PROOF))
+                ):
                     self.prove()
 
     def budgets(self) -> tuple[float, float]:

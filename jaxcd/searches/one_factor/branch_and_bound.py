@@ -29,6 +29,7 @@ MAX_UNLIMITED = 40
 _GLANCE_MARGIN, _BOUNDARY_MARGIN, _REGULAR_MARGIN = 30.0, 3.0, 0.1
 _PARTITIONS_AT_ONCE = 8192
 _STATEMENTS_AT_ONCE = 4096
+_FEW_COLUMNS = 12
 _GROWTH, _SLIGHT_WORK = 3.0, 0.3
 
 
@@ -72,17 +73,20 @@ def _survivors(space: OneFactorSpace, proof: Proof) -> Survivors:
     Each pass that finds nothing raises the lower bound, and takes a few times the last one's work.
     """
     monitor, whole = space.monitor, space.allowance
-    if not proof.stride:
+    if not proof.stride and (space.problem.num_measured <= _FEW_COLUMNS or not space.misfits()):
         with suppress(TooMany):
             return partitions.survivors(space, Limits(whole, False, monitor.work + QUICK_PASS))
-        proof.stride = (monitor.best - monitor.lower_bound) / 6
+    proof.stride = proof.stride or (monitor.best - monitor.lower_bound) / 6
     allowance, earlier = monitor.lower_bound - space.floor, math.inf
     while (allowance := allowance + proof.stride) + proof.stride / 2 < whole:
         before = monitor.work
         found = partitions.survivors(space, Limits(allowance, True))
-        monitor.prove(space.floor + found.bound.min(initial=allowance))
+        least = found.bound.min(initial=allowance)
+        if 0 < len(found.bound) <= _PARTITIONS_AT_ONCE:
+            least = np.maximum(_glanced(space, found)[1], found.bound).min(initial=allowance)
+        monitor.prove(space.floor + least)
         proof.record(space)
-        if len(found.bound):
+        if least < allowance:
             break
         if (work := monitor.work - before) > _SLIGHT_WORK and earlier < math.inf:
             proof.stride *= np.clip(math.log(_GROWTH) / math.log1p(work / earlier), 0.4, 2)
@@ -98,10 +102,15 @@ def _misfit(space: OneFactorSpace, fitted: Fitted) -> np.ndarray:
     return chi_square + space.problem.prior.groups[sizes].sum(1)
 
 
-def _resolve(space: OneFactorSpace, batch: Survivors) -> None:
-    penalty = space.edge_price
+def _glanced(space: OneFactorSpace, batch: Survivors) -> tuple[Fitted, np.ndarray]:
+    """One rough fit of each partition, and the bound that follows."""
     glance = space.fit(saturated(batch.labels), GLANCE)
-    near = _misfit(space, glance) + penalty * batch.edges < space.allowance + _GLANCE_MARGIN
+    return glance, _misfit(space, glance) + space.edge_price * batch.edges - _GLANCE_MARGIN
+
+
+def _resolve(space: OneFactorSpace, batch: Survivors) -> None:
+    penalty, (glance, bound) = space.edge_price, _glanced(space, batch)
+    near = bound < space.allowance
     if not near.any():
         return
     batch = batch.take(near)
@@ -127,10 +136,14 @@ def _fit_dags(space: OneFactorSpace, size: int, batch: Survivors, free: Fitted) 
     if size <= 3:
         options = [equivalence_classes(size)] * count
     else:
-        dags = latent_dags.statements(size)[1]
-        owner = np.repeat(np.arange(count), len(dags))
-        every = Structures(batch.labels[owner], np.tile(dags, (count, 1, 1)))
-        costs = _misfit(space, space.fit(every, STATEMENT, free.moments.take(owner)))
+        (rows, dags), least = latent_dags.statements(size), _misfit(space, free)
+        # A tree needs no separating set of two, and each further edge adds one member at most.
+        spare = (room - least) // penalty - (size - 1)
+        owner, which = np.nonzero(np.bitwise_count(rows[:, 2]) <= 1 + spare.clip(0)[:, None])
+        some, costs = Structures(batch.labels[owner], dags[which]), least.repeat(len(dags))
+        costs[owner * len(dags) + which] = _misfit(
+            space, space.fit(some, STATEMENT, free.moments.take(owner))
+        )
         space.monitor.charge(count * latent_dags_cost(size))
         options = [
             latent_dags.affordable(size, *case, penalty)

@@ -109,14 +109,23 @@ def of_members(
         blocks = np.tile(np.eye(width), (len(index), 2, 1, 1))
         blocks[:, 0, :size, :size] = correlation.ravel()[cells]
         blocks[:, 1, :size, :size] = precision.ravel()[cells]
-        return dispatch.map_rows(_bounds, (lanes, fitted), blocks, 16 * lanes, _MARGIN / space.problem.num_samples, *EFFORT)
+        return dispatch.map_rows(
+            _bounds,
+            (lanes, fitted),
+            blocks,
+            16 * lanes,
+            _MARGIN / space.problem.num_samples,
+            *EFFORT,
+        )
 
     pieces = workers.split(len(owner), devices.batch_size(_BOUNDS_AT_ONCE * 16 // width**2), 2048)
     linked, apart = dispatch.concatenate(workers.parallel(evaluate, pieces))
     return space.problem.num_samples * linked, space.problem.num_samples * apart
 
 
-def _bounds(lanes: int, fitted: bool, blocks: Array, margin: Array, *effort: Array) -> tuple[Array, Array]:
+def _bounds(
+    lanes: int, fitted: bool, blocks: Array, margin: Array, *effort: Array
+) -> tuple[Array, Array]:
     def bounds(some: Array) -> tuple[Array, Array]:
         linked, apart = cluster_bounds(*(both := some.transpose(1, 2, 3, 0)))
         if fitted:

@@ -251,6 +251,7 @@ def _tighten(space: OneFactorSpace, limits: Limits, paths: _Paths) -> _Paths:
     whole does not. Where that cannot be trusted, each cluster takes a turn at coming first, since
     a misplaced variable then shows most.
     """
+    paths = paths.take(paths.bound < limits.allowance)
     size, fitted = int(paths.clusters.any(0).sum()), [paths.take(slice(0))]
     if len(paths.bound) >= _WORTH_TIGHTENING:
         some = paths
