@@ -14,7 +14,7 @@ _SUITES = {
     "answers": "how often the default recovers the truth, on surveys, treatments and wide tables",
     "factors": "factor and general models, beside exploratory factor analysis and RLCD",
     "proofs": "cold exact searches of questionnaires, and the gap that the default leaves",
-    "agreement": "exact against exhaustive search on 200 data sets, and how often a fitted bound errs",
+    "agreement": "exact against exhaustive search on 200 data sets, and errors of fitted bounds",
     "observed": "search without latents beside causal-learn; its exact search takes minutes",
     "hierarchies": "hierarchical search: recovery, agreement, cold times and textbook models",
     "continuous": "the relaxation beside exact search, and without optimiser steps",

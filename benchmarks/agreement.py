@@ -1,4 +1,4 @@
-"""Whether branch and bound returns what exhaustive search does, and how far its fits can be trusted."""
+"""Whether branch and bound returns what exhaustive search does, and how far its fits err."""
 
 from argparse import Namespace
 from collections import defaultdict
@@ -65,7 +65,7 @@ def answers(options: Namespace) -> Iterator[Row]:
 
 
 def restarts(options: Namespace) -> Iterator[Row]:
-    """a sample of the bounds of a proof, beside the same with more starts and ten times the steps"""
+    """a sample of a proof's bounds, beside fits with more starts and ten times the steps"""
     tables = {
         "2 x 8 Likert": jaxcd.simulate.survey([8, 8], 500, kind="likert", seed=options.seed)[1]
     }

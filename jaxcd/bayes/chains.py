@@ -1,76 +1,23 @@
-"""Start chains, and advance them on all workers."""
+"""Advance chains on all workers."""
 
-import time
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy.special import ndtri
 
 from jaxcd.bayes import draws
 from jaxcd.bayes.target import Target
-from jaxcd.data.definiteness import standardise
-from jaxcd.graphs.bitsets import as_matrix
-from jaxcd.runtime import costs, devices, dispatch, processes, workers
-from jaxcd.searches import order_search
-from jaxcd_kernels.bayes import ranks, sampler
+from jaxcd.runtime import costs, devices, dispatch, workers
+from jaxcd_kernels.bayes import sampler
 from jaxcd_kernels.dag.rules import EdgeRules
 
 #: The sweeps that share a random key, and the most between two returns to the host.
 CHUNK = 50
 
-# A chain can take thousands of sweeps to leave a poor optimum, so its climb restarts this often:
-# the fewest, the most, and between them a number of pairs of variables to spend.
-_RESTARTS, _RESTART_PAIRS = (4, 24), 60_000
-# The climbs run on the host, where many would keep a GPU waiting. Further chains share them.
-_MOST_CLIMBS = 8
 # A node with a small global scale can take many negligible parents for a while.
 _SPARE_SLOTS = 12
-
-
-def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.State:
-    """Each chain at the local optimum that a greedy search reaches from its own random order.
-
-    The searches share the time until ``deadline``, and one that is cut short gives its best so far.
-    """
-    size, count = target.num_ordinary, target.scores.shape[1]
-    # The search sees what the nominal columns leave, and a chain starts with all of their edges.
-    ordinary, design = np.split(target.scores, [size])
-    if len(design):
-        ordinary = ordinary - np.linalg.lstsq(design.T, ordinary.T)[0].T @ design
-    # The shrinkage keeps the search sane when the variables outnumber the rows.
-    gram = ordinary @ ordinary.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
-    rules = EdgeRules(*(mask[:size, :size] for mask in target.rules))
-    scores = order_search.Families(standardise(gram), count, np.log(count * size), rules)
-
-    def climb(number: int) -> order_search.Ordered:
-        generator = np.random.default_rng([seed, number])
-        order = generator.permutation(size).tolist()
-        restarts = int(np.clip(_RESTART_PAIRS // size**2, *_RESTARTS))
-        seen, now = [], time.monotonic()
-        for found in order_search.search(scores, generator, restarts, order):
-            seen.append(found)
-            if processes.is_past(now + (deadline - now) / (climbs - number)):
-                break
-        return min(seen)
-
-    climbs = min(chains, _MOST_CLIMBS)
-    optima = list(map(climb, range(climbs)))
-
-    def one(chain: int) -> sampler.State:
-        best, latent = optima[chain % len(optima)], target.scores
-        if target.ranked.any():
-            normal = np.random.default_rng([seed, chain, 0]).normal(size=latent.T.shape)
-            untied = ranks.untied(target.levels.T, normal, ndtri).T
-            latent = np.where(target.ranked[:, None], untied, latent)
-        adjacency = np.array(target.rules.allowed)
-        adjacency[:size, :size] = as_matrix(best.parents)
-        order = np.array([*range(size, len(latent)), *best.order])
-        return sampler.init(latent, order, adjacency)  # type: ignore[arg-type]
-
-    return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
 
 
 def slots_for(num_parents: int, num_nodes: int) -> int:
@@ -111,7 +58,9 @@ def advance(
             effects, orders, log_posterior = (part.swapaxes(0, 1) for part in trace)
             return (
                 moved,
-                draws.from_sweeps(*target.by_column(effects, orders), log_posterior),
+                draws.from_sweeps(
+                    *target.by_column(effects, orders), log_posterior, target.num_hidden
+                ),
                 width,
             )
         width = slots_for(width, size)

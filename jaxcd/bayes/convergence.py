@@ -35,7 +35,17 @@ class Convergence(NamedTuple):
 
 
 def assess(draws: Draws, chains: int) -> Convergence:
-    """How far the chains are from agreeing."""
+    """How far the chains are from agreeing, on the edges and on any hidden causes."""
+    found = [_of_links(one, chains) for one in (draws, *[draws.sharing()] * bool(draws.shared.nnz))]
+    worst = max(found, key=lambda one: (max(one.r_hat, MOST_R_HAT), -one.ess))
+    return worst._replace(
+        r_hat=max(one.r_hat for one in found),
+        ess=min(one.ess for one in found),
+        directed=worst.directed and worst is found[0],
+    )
+
+
+def _of_links(draws: Draws, chains: int) -> Convergence:
     arrow = draws.edge_probability()
     chances = np.stack([np.triu(arrow + arrow.T), arrow])
     directed, first, second = np.nonzero((chances > UNCERTAIN[0]) & (chances < UNCERTAIN[1]))

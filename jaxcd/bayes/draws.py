@@ -17,6 +17,8 @@ class Draws(NamedTuple):
     effects: sparse.csr_array
     orders: Int[np.ndarray, "rows nodes"]
     log_posterior: Float[np.ndarray, " rows"]
+    #: In the same columns, for i < j: the correlation that hidden causes of both give them.
+    shared: sparse.csr_array
 
     @property
     def num_nodes(self) -> int:
@@ -26,6 +28,10 @@ class Draws(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Draws":
         """Some of the draws."""
         return Draws(*(part[rows] for part in self))
+
+    def sharing(self) -> "Draws":
+        """The same draws, with a link for each pair that shares a hidden cause."""
+        return self._replace(effects=self.shared)
 
     def matrices(self) -> Iterator[Float[np.ndarray, "some nodes nodes"]]:
         """The weights as matrices, a block of draws at a time."""
@@ -46,16 +52,26 @@ class Draws(NamedTuple):
         return counts.reshape(self.num_nodes, -1) / len(self.orders)
 
 
-def from_sweeps(effects: np.ndarray, orders: np.ndarray, log_posterior: np.ndarray) -> Draws:
-    """Pack arrays whose leading axes are the draw and the chain."""
-    size = orders.shape[-1]
-    packed = sparse.csr_array(effects.reshape(-1, size**2))
-    return Draws(packed, orders.reshape(-1, size).astype(np.int16), log_posterior.ravel())
+def from_sweeps(
+    effects: np.ndarray, orders: np.ndarray, log_posterior: np.ndarray, num_hidden: int = 0
+) -> Draws:
+    """Pack arrays whose leading axes are the draw and the chain. The last nodes may be hidden."""
+    size, rows = orders.shape[-1] - num_hidden, log_posterior.size
+    own, hidden = np.split(effects[..., :size], [size], axis=-2)
+    shared = np.triu(hidden.swapaxes(-1, -2) @ hidden, 1).reshape(rows, -1) if num_hidden else None
+    return Draws(
+        sparse.csr_array(own.reshape(rows, -1)),
+        orders[orders < size].reshape(rows, size).astype(np.int16),
+        log_posterior.ravel(),
+        sparse.csr_array((rows, size**2) if shared is None else shared, dtype=own.dtype),
+    )
 
 
 def joined(parts: Sequence[Draws]) -> Draws:
     """One after another."""
-    effects, orders, log_posterior = zip(*parts, strict=True)
     return Draws(
-        sparse.vstack(effects, "csr"), np.concatenate(orders), np.concatenate(log_posterior)
+        *(
+            sparse.vstack(field, "csr") if sparse.issparse(field[0]) else np.concatenate(field)
+            for field in zip(*parts, strict=True)
+        )
     )

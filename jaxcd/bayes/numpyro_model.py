@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from jaxcd_kernels.bayes import ranks, sampler
+from jaxcd_kernels.bayes import density, ranks, sampler
 from jaxcd_kernels.dag.gaussian import total_effects
 from jaxcd_kernels.dag.rules import EdgeRules
 from jaxcd_kernels.linalg.lanes import HIGHEST
@@ -31,6 +31,10 @@ def model(levels: Int[ArrayLike, "rows nodes"], prior: sampler.Prior | None = No
 
     position = draw("position", dist.Uniform(), size)
     probability = draw("edge_probability", dist.Beta(*map(float, prior.edge_counts(size))))
+    if prior.hubs:
+        # One continuous site says both whether a node is a hub and how dense it is.
+        own = draw("hub", dist.Uniform(), size) * size / prior.hubs
+        probability = density.of_nodes(probability, jnp.where(own < 1, own, 0))
     edges = draw("edges", dist.Bernoulli(probability), size, size)
     adjacency = numpyro.deterministic(
         "adjacency", (edges > 0) & (position[:, None] < position[None])

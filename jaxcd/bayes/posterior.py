@@ -70,6 +70,12 @@ class Posterior(Result):
         return self._table(np.minimum(directed + directed.T, 1))
 
     @property
+    def shared_cause_probability(self) -> pd.DataFrame:
+        """The probability that one hidden variable is a direct cause of both."""
+        upper = self.draws.sharing().edge_probability()
+        return self._table(upper + upper.T)
+
+    @property
     def mean_weight(self) -> pd.DataFrame:
         """The mean standardised weight between two variables, over the draws that join them."""
         size, chance = len(self.names), self.adjacency_probability
@@ -108,7 +114,10 @@ class Posterior(Result):
         return self._by_chain(values).ravel()
 
     def total_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """For each ordered pair: the chance of a directed path, the mean and a central interval."""
+        """For each ordered pair: the chance of a directed path, the mean and a central interval.
+
+        The columns that end in ``_given_path`` are those of the draws that have such a path.
+        """
         if not 0 < level < 1:
             raise DataError(f"level is {level}; give a probability, such as 0.95.")
         if level not in self._effect_tables:
@@ -120,15 +129,18 @@ class Posterior(Result):
         return {}
 
     def _effect_table(self, level: float) -> pd.DataFrame:
-        rows = []
+        rows, shares, names = [], [(1 - level) / 2, (1 + level) / 2], ["mean", "lower", "upper"]
         for cause in range(len(self.names)):
             values = self._effects_of(cause)
-            limits = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
-            rows.append(
-                np.column_stack([(values != 0).mean(0), values.mean(0), *limits.astype(float)])
-            )
+            frames = pd.DataFrame(values), pd.DataFrame(np.where(values != 0, values, np.nan))
+            figures = [[one.mean(), *one.quantile(shares).to_numpy()] for one in frames]
+            rows.append(np.column_stack([(values != 0).mean(0), *figures[0], *figures[1]]))
         index = pd.MultiIndex.from_product([self.names] * 2, names=["cause", "effect"])
-        table = pd.DataFrame(np.vstack(rows), index, ["probability", "mean", "lower", "upper"])
+        table = pd.DataFrame(
+            np.vstack(rows),
+            index,
+            ["probability", *names, *(f"{name}_given_path" for name in names)],
+        )
         table.loc[list(self.nominal), "mean":] = np.nan
         return table[~np.eye(len(self.names), dtype=bool).ravel()]
 
@@ -185,6 +197,8 @@ class Posterior(Result):
             "sweeps": self.run.sweeps,
             "adjacency_probability": self.adjacency_probability.to_numpy().tolist(),
             "edge_probability": self.edge_probability.to_numpy().tolist(),
+            "max_latents": self.run.plan.max_latents,
+            "shared_cause_probability": self.shared_cause_probability.to_numpy().tolist(),
             "map_graph": graph_dict(self.map_graph(), self.assumed),
         }
 

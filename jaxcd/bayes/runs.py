@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     warmup: int | None
     draws: int | None
     seed: int
+    max_latents: int = 0
 
     @property
     def fixed_warmup(self) -> int | None:

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxcd.bayes import chains as chain_engine
+from jaxcd.bayes import initial_states
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
 from jaxcd.bayes.target import Target
@@ -22,6 +23,7 @@ from jaxcd.runtime import costs, devices, processes, workers
 from jaxcd_kernels.bayes.sampler import Prior
 
 MAX_VARIABLES = 200
+MAX_HIDDEN = 20
 MAX_CELLS = 5 * 10**7
 #: The most of chains x draws x variables, which bounds the memory of the stored draws.
 MAX_STORED = 2 * 10**8
@@ -43,6 +45,7 @@ def sample(
     seed: int = 0,
     likelihood: str = "rank",
     kinds: Kinds = None,
+    max_latents: int = 0,
     prior: Prior | None = None,
     max_sweeps: int | None = None,
     time_limit: float | None = None,
@@ -56,7 +59,8 @@ def sample(
     standardised values as they are, for comparison. A column with few values is read as a cut of a
     Gaussian, unless its effects show that it acts by its own value, as a treatment does. ``kinds``
     settles that, as ``"ordinal"`` or ``"discrete"``, or declares a column ``"nominal"``.
-    Row labels and missing codes are refused, unless ``screen`` is false.
+    Row labels and missing codes are refused, unless ``screen`` is false. With ``max_latents``, up
+    to so many hidden variables may be causes of the columns.
 
     Each chain makes ``warmup`` sweeps and then ``draws`` more. Without ``draws`` the run goes
     on until it has converged, or until ``max_sweeps``, whose default falls with the table's
@@ -68,6 +72,7 @@ def sample(
     check_choice("likelihood", likelihood, ("rank", "gaussian"))
     check_count("chains", chains, 1)
     check_count("seed", seed, 0)
+    check_count("max_latents", max_latents, 0, MAX_HIDDEN)
     for name, value, fewest in (
         ("warmup", warmup, 0),
         ("draws", draws, 4),
@@ -94,7 +99,15 @@ def sample(
         prior or Prior(),
         knowledge,
         saved.kinds if saved else None,
-    )
+    ).with_hidden(max_latents)
+    # A run that began without hubs goes on without them.
+    without = target._replace(prior=target.prior._replace(hubs=0.0))
+    if (
+        saved
+        and target.prior.hubs == Prior().hubs
+        and saved.run.fingerprint == without.fingerprint(likelihood == "rank")
+    ):
+        target = without
     names, (size, count) = tuple(frame.columns), target.levels.shape
     if (
         chains * ((warmup or 0) + (draws or 4000)) * size > MAX_STORED
@@ -110,7 +123,9 @@ def sample(
             10**12 if draws else int(np.clip(costs.CHAIN / cost, 2000, 10**5))
         )
 
-    plan = Plan(int(chains), warmup and int(warmup), draws and int(draws), int(seed))
+    plan = Plan(
+        int(chains), warmup and int(warmup), draws and int(draws), int(seed), int(max_latents)
+    )
     run = _begin(target, plan, saved, target.fingerprint(likelihood == "rank"), path, deadline)
     note = f"{frame.attrs.get('note', '')} {target.note}".strip()
     processes.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
@@ -168,6 +183,6 @@ def _begin(
         return saved.run
     now = time.monotonic()
     until = now + max((deadline - now) / 2, _LEAST_FOR_STARTS)
-    states = chain_engine.start(target, plan.chains, plan.seed, until)
+    states = initial_states.start(target, plan.chains, plan.seed, until)
     width = chain_engine.slots_for(int(states.adjacency.sum(1).max()), len(target.levels))
     return Run(plan, fingerprint, states, width, [])

@@ -40,6 +40,8 @@ class Target(NamedTuple):
     #: The discrete and the nominal columns, and in words what was done with them.
     kinds: dict[str, str]
     note: str
+    #: The last of ``names`` are so many hidden causes, which are columns that are never seen.
+    num_hidden: int = 0
 
     @classmethod
     def of(
@@ -63,10 +65,12 @@ class Target(NamedTuple):
         values = values[~np.isnan(values).all(1)]
         columns.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), nodes)
         prior = Prior(*map(float, prior._replace(edge_beta=prior.edge_counts(len(names))[1])))  # type: ignore[arg-type]
-        if not all(0 < value < np.inf for value in prior):  # type: ignore[operator]
+        if not all(0 < value < np.inf for value in prior[:-1]):  # type: ignore[operator]
             raise DataError(
-                f"Every hyperparameter must be positive and finite, and they are {prior}."
+                f"Every hyperparameter but hubs must be positive and finite, and they are {prior}."
             )
+        if not 0 <= prior.hubs < len(names):
+            raise DataError(f"hubs is {prior.hubs:g}; give from 0 to under the number of columns.")
         levels = columns.rank_levels(values)
         columns.refuse_copies(levels, nodes)
 
@@ -99,6 +103,27 @@ class Target(NamedTuple):
             note,
         )
 
+    def with_hidden(self, count: int) -> "Target":
+        """The same with hidden causes, which have no parents."""
+        size, places = self.num_ordinary, [self.num_ordinary] * count
+        hidden = slice(size, size + count)
+
+        def wider(part: np.ndarray, value: object, axis: int = 0) -> np.ndarray:
+            return np.insert(part, places, value, axis)  # type: ignore[call-overload]
+
+        required, allowed, before = (wider(wider(np.asarray(m), 0), 0, 1) for m in self.rules)
+        allowed[hidden, :size] = before[hidden, :size] = before[size + count :, hidden] = True
+        return self._replace(
+            names=self.names + ("",) * count,
+            owners=wider(self.owners, len(self.names) + np.arange(count)),
+            levels=wider(self.levels, -1),
+            scores=wider(self.scores, 0),
+            ranked=wider(self.ranked, self.ranked.any()),
+            indicators=None if self.indicators is None else wider(self.indicators, False, 1),
+            rules=EdgeRules(required, allowed, before),
+            num_hidden=count,
+        )
+
     @property
     def num_ordinary(self) -> int:
         """The nodes that are columns."""
@@ -106,7 +131,9 @@ class Target(NamedTuple):
 
     def fingerprint(self, by_rank: bool) -> str:
         """A hash of all that decides the posterior."""
-        digest = hashlib.sha256(repr((self.names, by_rank, self.prior)).encode())
+        # A checkpoint from before there were hubs has the hash of a prior without that field.
+        text = repr((self.names, by_rank, self.prior)).replace(", hubs=0.0)", ")")
+        digest = hashlib.sha256(text.encode())
         for part in (self.levels[self.ranked], self.scores[~self.ranked].round(9), *self.rules):
             digest.update(np.asarray(part).tobytes())
         return digest.hexdigest()

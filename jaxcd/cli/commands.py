@@ -108,6 +108,7 @@ def _sample(options: Namespace) -> _Output:
         kinds=inputs.kinds(options, table),
         prior=prior(**_some(options, " ".join(prior._fields))),
         screen=False,
+        **_some(options, "max_latents"),
         progress=not options.quiet,
         **_some(options, "chains warmup draws max_sweeps time_limit likelihood checkpoint seed"),
     )

@@ -15,6 +15,7 @@ _HYPERPARAMETERS = {
     "edge-beta": "the number of columns",
     "noise-shape": 1,
     "noise-rate": 0.5,
+    "hubs": 0.01,
 }
 
 
@@ -85,6 +86,7 @@ def parser() -> argparse.ArgumentParser:
     add("--max-sweeps", type=int, metavar="N", help="the cap on a run without --draws")
     add("--time-limit", type=float, metavar="SECONDS", help="then give the draws so far")
     add("--knowledge", type=Path, metavar="FILE", help=_KNOWLEDGE_HELP)
+    add("--max-latents", type=int, metavar="K", help="hidden causes to allow (default: 0)")
     add("--likelihood", default="rank", choices=["rank", "gaussian"], help="default: rank")
     add("--checkpoint", type=Path, metavar="FILE", help="save the run here, or resume it")
     add("--seed", type=_seed, default=0, help="default: 0")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from jaxcd.data.covariance import Covariance
 from jaxcd.graphs.constraints import Constraints
@@ -26,11 +27,6 @@ _NAMES = {
     # These are kept as they are, until the record around them is upgraded.
     **dict.fromkeys(("dict", "DataFrame", "Stability"), "mapping"),
 }
-_NEW_IN_4: dict[str, Parts] = {
-    "assumptions": {"measured_causes": False, "disputed": ()},
-    "alternative": {"indices": None},
-    "search": {"sizes": ()},
-}
 
 
 def upgraded(name: str, parts: Parts, version: int) -> tuple[str, Parts]:
@@ -39,7 +35,7 @@ def upgraded(name: str, parts: Parts, version: int) -> tuple[str, Parts]:
         name = _NAMES[name]
         parts = parts | (_to_2(name, parts) if version < 2 else {})
         parts |= _to_3(name, parts)
-    return name, (_NEW_IN_4.get(name, {}) if version < 4 else {}) | parts
+    return name, parts | (_to_4(name, parts) if version < 4 else {})
 
 
 def _to_2(name: str, parts: Parts) -> Parts:
@@ -93,6 +89,24 @@ def _to_3(name: str, parts: Parts) -> Parts:
                 "traces": None if traces is None else pd.DataFrame(traces),
                 "stability": parts["stability"] and _stability(graph, **parts["stability"]),
             }
+    return {}
+
+
+def _to_4(name: str, parts: Parts) -> Parts:
+    """Up to version 3 there were no measured causes of latents, hubs or hidden causes."""
+    match name:
+        case "assumptions":
+            return {"measured_causes": False, "disputed": ()}
+        case "alternative":
+            return {"indices": None}
+        case "search":
+            return {"sizes": ()}
+        case "plan":
+            return {"max_latents": 0}
+        case "chains":
+            return {"hub_probability": np.zeros_like(parts["noise_variance"])}
+        case "draws":
+            return {"shared": sparse.csr_array(parts["effects"].shape, dtype=np.float32)}
     return {}
 
 

@@ -105,12 +105,12 @@ RECORDS = {
     ),
     "proof": _record(Proof, "fingerprint graph lower_bound stride waiting"),
     "partitions": _record(Survivors, "labels bound edges"),
-    "draws": _record(Draws, "effects orders log_posterior"),
-    "plan": _record(Plan, "chains warmup draws seed"),
+    "draws": _record(Draws, "effects orders log_posterior shared"),
+    "plan": _record(Plan, "chains warmup draws seed max_latents"),
     "chains": _record(
         State,
         "latent order adjacency weights noise_variance local_variance "
-        "global_variance edge_probability",
+        "global_variance edge_probability hub_probability",
     ),
     "run": _record(Run, "plan fingerprint states width parts sweeps thinning next_look finished"),
     "posterior": _record(Posterior, "names num_samples likelihood knowledge run kinds note"),

@@ -45,10 +45,10 @@ class StructurePrior(NamedTuple):
         """The prior of ``criterion="auto"``, for m columns.
 
         Groups follow the Chinese restaurant process, -2 Σ log(a (size - 1)!), with the same added
-        for each member, so that it pays at least log m. A cross-loading pays log m more.
-        An edge between measured variables costs 2 log m, and an edge between latents 2 log(m / 12) above 12 columns.
-        Where a pair's correlation varies more than the others', its edge's whole price, log n
-        included, rises in proportion.
+        for each member, so that it pays at least log m. A cross-loading pays log m more. An edge
+        between measured variables costs 2 log m, and one between latents 2 log(m / 12) above 12
+        columns. Where a pair's correlation varies more than the others', its edge's whole price,
+        log n included, rises in proportion.
 
         ``owners`` gives the column for which each variable stands. The indicators of a ``nominal``
         one share its edge.

@@ -61,6 +61,10 @@ def of(result: Result, data: pd.DataFrame | None = None) -> Exhibits:
         pairs = result.diagnostics().sort_values("probability", ascending=False, kind="stable")
         forward = result.edge_probability.stack()
         pairs.insert(1, "first_causes_second", forward.loc[pairs.index].to_numpy())
+        if result.run.plan.max_latents:
+            pairs["shared_cause"] = (
+                result.shared_cause_probability.stack().loc[pairs.index].to_numpy()
+            )
         totals = result.total_effects().sort_values("mean", key=abs, ascending=False)
         return Exhibits(
             figures, {"pairs": pairs.reset_index(), "total_effects": totals.reset_index()}

@@ -1,6 +1,7 @@
 """A posterior as text."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 from jaxcd.bayes.convergence import LEAST_ESS, MOST_R_HAT
 from jaxcd.bayes.posterior import Posterior
@@ -19,7 +20,7 @@ def posterior_text(posterior: Posterior) -> str:
         *wrapped(_convergence(posterior)),
         *wrapped(posterior.note),
     ]
-    return joined(heading, _median(posterior), _possible(posterior))
+    return joined(heading, _median(posterior), _hidden(posterior), _possible(posterior))
 
 
 def _convergence(posterior: Posterior) -> str:
@@ -55,7 +56,27 @@ def _median(posterior: Posterior) -> Iterator[str]:
     ranked = sorted(links, key=lambda link: -chance.at[link[::2]])
     yield from aligned((link, figures(link)) for link in ranked)
     yield from legend(links)
-    yield "  (edges are causal only if no hidden variable, such as a factor, is behind them)"
+    if not posterior.run.plan.max_latents:
+        yield "  (edges are causal only if no hidden variable is behind them; see max_latents)"
+
+
+def _hidden(posterior: Posterior) -> Iterator[str]:
+    if not (most := posterior.run.plan.max_latents):
+        return
+    import networkx as nx
+
+    chance = posterior.shared_cause_probability
+    groups = [
+        sorted(one, key=posterior.names.index) for one in nx.find_cliques(nx.Graph(chance > 0.5))
+    ]
+    groups = sorted((one for one in groups if one[1:]), key=lambda one: (-len(one), one))
+    if not groups:
+        yield f"No two columns are likely to share a hidden cause, of which {most} were allowed."
+        return
+    yield "Columns that share a hidden cause (the least probability of a pair)"
+    for group in groups[:_MOST_POSSIBLE]:
+        least = min(chance.at[pair] for pair in combinations(group, 2))
+        yield from listed(f"  {least:.2f}  ", group)
 
 
 def _possible(posterior: Posterior) -> Iterator[str]:

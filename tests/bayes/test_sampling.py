@@ -12,7 +12,8 @@ from scipy.special import betaln, logsumexp
 
 import jaxcd
 from jaxcd import DataError, Graph, Knowledge, metrics, simulate
-from jaxcd.bayes import convergence, draws, runs
+from jaxcd.bayes import convergence, draws, initial_states, runs
+from jaxcd.bayes.target import Target
 
 # One shape serves most tests, since each must compile.
 ROWS = 60
@@ -36,7 +37,7 @@ def same_draws(first, second):
     )
 
 
-def enumerated(values, generator):
+def enumerated(values, generator, hubs):
     """Each DAG's posterior probability, with the horseshoe integrated out by simulation."""
     gram, size = values.T @ values, values.shape[1]
     scales = (generator.standard_cauchy((40_000, 1)) * generator.standard_cauchy((40_000, 3))) ** 2
@@ -49,20 +50,31 @@ def enumerated(values, generator):
             volume = np.log(prior).sum(1) + np.linalg.slogdet(system)[1]
             score = -volume / 2 - (1 + len(values) / 2) * np.log(0.5 + rest / 2)
             local[node, frozenset(parents)] = logsumexp(score)
-    weights = Counter()
+    weights, hub = Counter(), np.array(list(itertools.product([False, True], repeat=size)))
     for order in itertools.permutations(range(size)):
         pairs = list(itertools.combinations(order, 2))
         for chosen in itertools.product([0, 1], repeat=len(pairs)):
             edges = frozenset(itertools.compress(pairs, chosen))
-            score = betaln(1 + len(edges), size + len(pairs) - len(edges))
+            present = np.array([sum(b == node for _, b in edges) for node in order])
+            absent = np.arange(size) - present
+            score = logsumexp(
+                np.where(
+                    hub,
+                    np.log(hubs / size) + betaln(1 + present, 1 + absent),
+                    np.log1p(-hubs / size),
+                ).sum(1)
+                + betaln(1 + ~hub @ present, size + ~hub @ absent)
+            )
             score += sum(local[n, frozenset(a for a, b in edges if b == n)] for n in order)
             weights[edges] += np.exp(score + 300)
     return {edges: weight / weights.total() for edges, weight in weights.items()}
 
 
 def test_graph_probabilities_match_enumeration(table, generator):
-    exact = enumerated(((table - table.mean()) / table.std(ddof=0)).to_numpy(), generator)
-    posterior = jaxcd.sample(table, likelihood="gaussian", draws=10_000)
+    exact = enumerated(((table - table.mean()) / table.std(ddof=0)).to_numpy(), generator, 1.5)
+    posterior = jaxcd.sample(
+        table, likelihood="gaussian", draws=10_000, prior=jaxcd.bayes.Prior(hubs=1.5)
+    )
     dags = posterior.draws.effects.toarray().reshape(-1, 4, 4) != 0
     seen = Counter(frozenset(map(tuple, np.argwhere(dag).tolist())) for dag in dags)
     assert len(exact) == 543 and seen.keys() <= exact.keys()
@@ -122,8 +134,34 @@ def test_total_effects_sum_the_paths_of_each_draw(messy):
     np.testing.assert_allclose(posterior.total_effect("x2", "x4"), expected, atol=1e-9)
     row = posterior.total_effects(0.9).loc["x2", "x4"]
     np.testing.assert_allclose(row[["lower", "upper"]], np.quantile(expected, [0.05, 0.95]))
+    np.testing.assert_allclose(row["mean_given_path"], expected[np.abs(expected) > 1e-12].mean())
     large = (np.abs(weights + weights.swapaxes(2, 3)) > 0.3).mean((0, 1))
     np.testing.assert_allclose(posterior.effect_probability(0.3), large)
+
+
+def test_a_hub_is_where_chains_start_and_noise_is_not():
+    for truth in (
+        simulate.random_dag(30, topology="hub"),
+        simulate.random_dag(30, edge_probability=0),
+    ):
+        data, edges = simulate.copula_data(truth, 100), truth.to_adjacency()
+        target = Target.of(data, None, True, jaxcd.bayes.Prior(), Knowledge(), None)
+        states = initial_states.start(target, 1, 0, np.inf)
+        assert (states.adjacency[0] >= edges).all()
+        assert ((states.hub_probability[0] > 0) == edges.any(0)).all()
+
+
+def test_a_hidden_cause_is_reported_in_place_of_edges(tmp_path):
+    items = [f"x{number}" for number in range(1, 6)]
+    truth = Graph([*(("h", item) for item in items), ("x6", "x7")], latents=["h"])
+    data = simulate.data(truth, 400)
+    jaxcd.sample(data, max_latents=2, warmup=100, draws=200).save(tmp_path / "run")
+    posterior = jaxcd.load(tmp_path / "run")
+    assert posterior.median_graph().cpdag().undirected == (("x6", "x7"),)
+    shared = posterior.shared_cause_probability
+    assert (shared.loc[items, items] + np.eye(5) > 0.9).all(axis=None)
+    assert (shared.loc[items, ["x6", "x7"]] < 0.5).all(axis=None)
+    assert "x1, x2, x3, x4, x5" in str(posterior)
 
 
 def test_an_interrupted_run_resumes_with_the_same_draws(messy, tmp_path, monkeypatch):

@@ -80,7 +80,7 @@ def _partitions(lanes: int, clusters: Array, correlation: Array, num_steps: Arra
 def state_matrices(
     space: OneFactorSpace, states: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The members of states of one size in their turns, their correlations, and the inverses of those."""
+    """The members of states of one size in turn, their correlations, and the inverses."""
     inside = bits(states, space.problem.num_measured)[:, space.turns]
     items = space.turns[np.nonzero(inside)[1].reshape(len(states), -1)]
     space.monitor.charge(items.size * items.shape[1] * costs.SCREENED_PAIR)

@@ -1,11 +1,10 @@
 """The partitions that bounds cannot exclude.
 
-The discrepancy is a Kullback-Leibler divergence, so it splits by the chain rule into a term
-for each cluster given the later ones. Whatever the latent DAG, each term is at least the
-value of ``cluster_bounds`` or ``cluster_fits``, and each cluster but the last either is independent of the
-later ones or pays for an edge. The prior adds up over clusters too.
-A partition is thus a path through *states*, the sets of
-variables still to be placed, and its bound is the length of that path.
+The discrepancy is a Kullback-Leibler divergence, so it splits by the chain rule into a term for
+each cluster given the later ones. Whatever the latent DAG, each term is at least the value of
+``cluster_bounds`` or ``cluster_fits``, and each cluster but the last either is independent of the
+later ones or pays for an edge. The prior adds up over clusters too. A partition is thus a path
+through *states*, the sets of variables still to be placed, and its bound is that path's length.
 
 The search goes forward to collect the steps that stay within the allowance, backward for the
 least cost of finishing from each state, and forward again to list the short paths. Costs are

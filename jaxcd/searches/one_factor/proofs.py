@@ -17,7 +17,7 @@ from jaxcd.searches.one_factor.space import OneFactorSpace
 
 @dataclass(repr=False)
 class Proof(Result):
-    """The best structure, the lower bound, and the partitions that are left, once they are known."""
+    """The best structure, the lower bound and, once they are known, the partitions left."""
 
     #: A hash of the data and the options that decide the class and the score.
     fingerprint: str

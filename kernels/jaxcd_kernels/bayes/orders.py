@@ -1,8 +1,8 @@
 """Moves of the causal order: neighbours in it change places, many pairs at a time.
 
-Neighbours without an edge swap freely. Neighbours with one reverse it, and share out their other
-parents anew: each goes to one of them, the other or both. Reversing an edge by itself almost
-always loses likelihood, which is why single-edge samplers get stuck.
+Neighbours without an edge swap freely, unless one is a hub. Neighbours with one reverse it, and
+share out their other parents anew: each goes to one of them, the other or both. Reversing an edge
+by itself almost always loses likelihood, which is why single-edge samplers get stuck.
 """
 
 from functools import partial
@@ -57,10 +57,15 @@ def reorder(
 
     def step(dag: Dag, inputs: tuple[Array, Array]) -> tuple[Dag, Array]:
         count, (coins, turn, draws) = inputs[0], jnp.split(inputs[1], cuts)
-        coins = coins.reshape(-1, size) < _SWAP_RATE
+        coins = coins.reshape(-1, size) / _SWAP_RATE
 
         def shuffle(index: Array, order: Array) -> Array:
-            free = ~dag.adjacency[order, jnp.roll(order, -1)] & coins[index]
+            # The node that falls behind gains a parent that it could have and has not.
+            absent = 1 - evidence.chances[order]
+            ratio = handover(absent, jnp.roll(absent, -1))
+            free = ~dag.adjacency[order, jnp.roll(order, -1)] & (
+                coins[index] < jnp.minimum(ratio, 1)
+            )
             return _swapped(order, movable(order, count + index) & free)
 
         order = lax.fori_loop(0, _SWAPS_PER_REVERSAL, shuffle, dag.order)
@@ -88,6 +93,11 @@ def reorder(
 def hastings(forward: Float[Array, ""], backward: Float[Array, ""]) -> Float[Array, ""]:
     """The proposal's term in the log acceptance ratio."""
     return backward - forward
+
+
+def handover(first: Float[Array, "*pairs"], second: Float[Array, "*pairs"]) -> Array:
+    """The ratio of priors when a pair's edge, or its absence, passes from its second node."""
+    return first / second
 
 
 def _swapped(order: Array, swaps: Array) -> Array:
@@ -134,7 +144,7 @@ def _reverse(
 
     scores = jax.vmap(jax.vmap(score), (None, 0, None))(blocks, present, priors).sum(1)
     edges = jnp.where(new, log_odds, -log_odds).sum(where=new != old)
-    log_ratio = scores[1] - scores[0] + edges
+    log_ratio = scores[1] - scores[0] + edges + jnp.log(handover(*evidence.chances[pair]))
     log_ratio += hastings(log_proposal(forward, new), log_proposal(backward, old))
     possible = (others.sum() <= width) & (evidence.log_odds[pair[1], pair[0]] > -jnp.inf)
 

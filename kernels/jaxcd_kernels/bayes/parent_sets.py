@@ -25,6 +25,8 @@ class Evidence(NamedTuple):
     rate: Float[Array, ""]
     #: The prior log odds of each edge: infinite where it is required or forbidden.
     log_odds: Float[Array, "nodes nodes"]
+    #: The prior probability of an edge into each node, whatever the rules.
+    chances: Float[Array, " nodes"]
 
 
 def slots(members: Bool[Array, " nodes"], width: int) -> Int[Array, " width"]:

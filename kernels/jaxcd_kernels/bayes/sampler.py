@@ -1,7 +1,7 @@
 """The partially collapsed sampler of NPN-DAG-HS, for one chain.
 
 A sweep has five blocks: the latent values; the order and the graph, with the weights and noise
-variances integrated out; those two; the horseshoe's scales; and the edge probability.
+variances integrated out; those two; the horseshoe's scales; and the edge probabilities.
 """
 
 from functools import partial
@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import betaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels.bayes import nominal_edges, orders, parent_sets, ranks
+from jaxcd_kernels.bayes import density, nominal_edges, orders, parent_sets, ranks
 from jaxcd_kernels.dag.gaussian import total_effects
 from jaxcd_kernels.dag.rules import EdgeRules
 from jaxcd_kernels.linalg import noise
@@ -22,14 +21,16 @@ from jaxcd_kernels.linalg.lanes import HIGHEST
 # The latent values cost most and move least, so the graph gets several rounds a sweep.
 _ROUNDS = 2
 _STEPS_PER_ROUND = 6
+_FEW_PARENTS = 5
 
 
 class Prior(NamedTuple):
-    """The hyperparameters, with the paper's defaults.
+    """The hyperparameters. But for ``hubs``, the defaults are the paper's.
 
     Each node's global scale is ``HalfCauchy(global_scale)``, its noise variance is
     ``InverseGamma(noise_shape, noise_rate)``, and the edge probability is
-    ``Beta(edge_alpha, edge_beta)``, where ``edge_beta`` is by default the number of nodes.
+    ``Beta(edge_alpha, edge_beta)``, where ``edge_beta`` is by default the number of nodes. A
+    graph is expected to have so many ``hubs``, each with its own edge probability. The paper has 0.
     """
 
     global_scale: float = 1.0
@@ -37,6 +38,7 @@ class Prior(NamedTuple):
     edge_beta: float | None = None
     noise_shape: float = 1.0
     noise_rate: float = 0.5
+    hubs: float = 0.01
 
     def edge_counts(self, num_nodes: int) -> tuple[float, float]:
         """The two parameters of the edge probability's prior."""
@@ -54,6 +56,8 @@ class State(NamedTuple):
     local_variance: Float[Array, "nodes nodes"]
     global_variance: Float[Array, " nodes"]
     edge_probability: Float[Array, ""]
+    #: The probability of an edge into each hub, and 0 for any other node.
+    hub_probability: Float[Array, " nodes"]
 
 
 class Info(NamedTuple):
@@ -75,8 +79,12 @@ def init(
     """A state from latent values that respect the levels, and a graph that respects its order."""
     xp = latent.__array_namespace__()
     ones = xp.ones(adjacency.shape, latent.dtype)
-    share = xp.asarray((adjacency.sum() + 1) / (adjacency.size / 2 + 2), latent.dtype)
-    return State(latent, order.astype(xp.int32), adjacency, 0 * ones, ones[0], ones, ones[0], share)
+    parents = adjacency.sum(0)
+    hub = (2 * parents > len(order)) & (parents > _FEW_PARENTS)
+    own = xp.asarray(hub * (parents + 1) / (len(order) + 1), latent.dtype)
+    share = xp.asarray(((parents * ~hub).sum() + 1) / (adjacency.size / 2 + 2), latent.dtype)
+    parameters = 0 * ones, ones[0], ones, ones[0]
+    return State(latent, order.astype(xp.int32), adjacency, *parameters, share, own)
 
 
 def step(
@@ -105,42 +113,47 @@ def step(
         state.latent.dtype,
         (_ROUNDS, 2, size, size),
         (_ROUNDS, _STEPS_PER_ROUND, orders.noise_size(size, width)),
-        (3 * size + 2, noise.PER_GAMMA),
+        (5 * size + 2, noise.PER_GAMMA),
         (size, width),
-        (2 * size + 1, size),
+        (2 * size + 2, size),
         ranks.noise_shape(size, count),
     )
     gram = jnp.matmul(state.latent, state.latent.T, precision=HIGHEST)
-    log_odds = jnp.where(rules.allowed, jax.scipy.special.logit(state.edge_probability), -jnp.inf)
+    chances = density.of_nodes(state.edge_probability, state.hub_probability)
+    log_odds = jnp.where(rules.allowed, jax.scipy.special.logit(chances)[None], -jnp.inf)
     evidence = parent_sets.Evidence(
         gram,
         jnp.asarray(prior.noise_shape + count / 2, gram.dtype),
         jnp.asarray(prior.noise_rate, gram.dtype),
         jnp.where(rules.required, jnp.inf, log_odds),
+        chances,
     )
     state, reversals, most = _graph(
         (for_edges, for_order), state, evidence, jnp.asarray(rules.before), width, indicators
     )
 
-    alpha, beta = prior.edge_counts(size)
-    edges, pairs = state.adjacency.sum(), size * (size - 1) // 2
+    present, earlier = state.adjacency, state.order.argsort()
     if indicators is not None:
-        others: Any = size - indicators.sum()
-        edges = state.adjacency.sum(where=~nominal_edges.repeats(indicators)[:, None])
-        pairs = others * (others - 1) // 2 + others * len(indicators)
-    counts = jnp.stack([alpha + edges, beta + pairs - edges]).astype(gram.dtype)
+        repeats = nominal_edges.repeats(indicators)
+        present = present & ~repeats[:, None]
+        earlier = jnp.where(indicators.any(0), 0, earlier - repeats.sum())
+    counts = jnp.stack([present.sum(0), earlier - present.sum(0)]).astype(gram.dtype)
+    hub, counts, log_prior = density.hubs(
+        for_scales[0], counts, state.edge_probability, prior.hubs / size, prior.edge_counts(size)
+    )
     shapes = [
         jnp.full(size, evidence.shape),
         (state.adjacency.sum(0) + 1) / 2,
         prior.noise_shape + state.adjacency.sum(1) / 2,
-        counts,
+        counts.ravel(),
     ]
     gammas = noise.gamma(jnp.concatenate(shapes).astype(gram.dtype), for_gammas)
     for_noise, for_global, for_unit, shares = jnp.split(gammas, [size, 2 * size, 3 * size])
 
     state, score = _parameters(noise.normal(for_weights), state, evidence, for_noise, width)
-    state = _horseshoe(-jnp.log(for_scales), state, prior, for_global)
-    state = state._replace(edge_probability=shares[0] / shares.sum())
+    state = _horseshoe(-jnp.log(for_scales[1:]), state, prior, for_global)
+    shares = shares[: size + 1] / shares.reshape(2, -1).sum(0)
+    state = state._replace(edge_probability=shares[-1], hub_probability=hub * shares[:-1])
     if ranked is not False:
         state = _rescale(state, prior, for_unit, ranked)
 
@@ -154,7 +167,7 @@ def step(
     latent = ranks.sweep(
         for_latent, state.latent, levels, precision, variance, centre, ranked=ranked
     )
-    log_posterior = score + count / 2 * jnp.log(jnp.diag(gram)).sum() + betaln(*counts)
+    log_posterior = score + count / 2 * jnp.log(jnp.diag(gram)).sum() + log_prior
     effects = state.weights * jnp.sqrt(variance[:, None] / variance[None])
     return state._replace(latent=latent), Info(effects, log_posterior, most, reversals)
 

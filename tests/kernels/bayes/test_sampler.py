@@ -11,7 +11,7 @@ from jaxcd import Knowledge
 from jaxcd_kernels.bayes import orders, parent_sets, ranks, sampler
 from jaxcd_kernels.linalg import noise
 
-PRIOR = sampler.Prior(edge_alpha=3.0, edge_beta=2.0)
+PRIOR = sampler.Prior(edge_alpha=3.0, edge_beta=2.0, hubs=2.0)
 
 
 def from_prior(generator, count, size, rows):
@@ -19,7 +19,9 @@ def from_prior(generator, count, size, rows):
     order = generator.permuted(np.tile(np.arange(size, dtype=np.int32), (count, 1)), axis=1)
     place = order.argsort(1)
     chance = generator.beta(PRIOR.edge_alpha, PRIOR.edge_beta, count)
-    adjacency = generator.random((count, size, size)) < chance[:, None, None]
+    own = generator.random((count, size)) * (generator.random((count, size)) < PRIOR.hubs / size)
+    chances = np.where(own > 0, own, chance[:, None])
+    adjacency = generator.random((count, size, size)) < chances[:, None]
     adjacency &= place[:, :, None] < place[:, None]
     variance = 0.5 / generator.gamma(1, size=(count, size))
     local = generator.standard_cauchy((count, size, size)) ** 2
@@ -30,13 +32,13 @@ def from_prior(generator, count, size, rows):
     latent = errors
     for _ in range(size):
         latent = errors + weights.swapaxes(1, 2) @ latent
-    return sampler.State(latent, order, adjacency, weights, variance, local, overall, chance)
+    return sampler.State(latent, order, adjacency, weights, variance, local, overall, chance, own)
 
 
 def observe(latent):
-    """Levels that depend on ranks alone: one binary column, one with ties, two with gaps."""
+    """Levels from ranks alone: one binary column, one with ties, two with gaps, one hidden."""
     latent = latent.copy()
-    latent[:, 1:3, :2] = np.inf
+    latent[:, 1:3, :2] = latent[:, 4] = np.inf
     levels = latent.argsort(2).argsort(2)
     levels[:, 0] //= latent.shape[2] // 2
     levels[:, 1] //= 3
@@ -46,6 +48,7 @@ def observe(latent):
 def statistics(state):
     adjacency, place = state.adjacency.astype(float), state.order.argsort(1)
     standard = state.latent / np.sqrt((state.latent**2).mean(2, keepdims=True))
+    hub = state.hub_probability > 0
     errors = state.latent - state.weights.swapaxes(1, 2) @ state.latent
     errors = errors / np.sqrt(state.noise_variance)[:, :, None]
     return {
@@ -55,6 +58,9 @@ def statistics(state):
         "triangles": (adjacency @ adjacency * adjacency).sum((1, 2)),
         "place": place[:, 0] - 1.0 * place[:, -1],
         "chance": state.edge_probability,
+        "hubs": (state.hub_probability > 0).sum(1) * 1.0,
+        "dense late": (np.where(hub, state.hub_probability - 0.5, 0) * (place - 2)).sum(1),
+        "hidden": np.tanh(errors[:, 4] ** 2).mean(1),
         "variance": np.log(state.noise_variance).mean(1),
         "global": np.log(state.global_variance).mean(1),
         "local": (np.log(state.local_variance) * adjacency).sum((1, 2)),
@@ -72,11 +78,14 @@ def sweep(keys, states, levels, left_out):
     rules = Knowledge().edge_rules(list(map(str, range(levels.shape[1]))))
     scan, terms = parent_sets.gibbs_scan, {"reversal": orders.hastings, "column": ranks.hastings}
 
+    handover = orders.handover
+
     def draws(evidence, node, parents, *rest, width):
         return jnp.where(left_out["draws"], parents, scan(evidence, node, parents, *rest, width))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parent_sets, "gibbs_scan", draws)
+        patch.setattr(orders, "handover", lambda *a: jnp.where(left_out["hubs"], 1, handover(*a)))
         for module, name in ((orders, "reversal"), (ranks, "column")):
             patch.setattr(module, "hastings", lambda *a, n=name: ~left_out[n] * terms[n](*a))
         return jax.vmap(partial(sampler.step, prior=PRIOR, rules=rules))(keys, states, levels)[0]
@@ -89,7 +98,7 @@ def drift(*left_out, size=5, count=20_000, sweeps=8):
     usable = (first.latent.var(2) / first.noise_variance).max(1) < 1e9
     last = first = jax.tree.map(lambda part: part[usable], first)
     levels = observe(first.latent)
-    switches = {name: name in left_out for name in ("draws", "reversal", "column")}
+    switches = {name: name in left_out for name in ("draws", "reversal", "column", "hubs")}
     with jax.enable_x64(True):
         for keys in jax.random.split(jax.random.key(0), (sweeps, len(levels))):
             last = jax.device_get(sweep(keys, last, levels, switches))
@@ -101,6 +110,7 @@ def drift(*left_out, size=5, count=20_000, sweeps=8):
 
 def test_sweeps_keep_the_joint_distribution_and_need_each_hastings_term():
     assert drift() < 3.5 < drift("column")
+    assert drift("hubs", sweeps=2) > 3.5
     # The draws of the parents repair most of a wrong reversal's harm, so it shows without them.
     assert drift("draws") < 3.5 < drift("draws", "reversal", sweeps=3)
 
