@@ -19,7 +19,9 @@ _BINS = [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
 
 def run(options: Namespace) -> None:
     """Print the tables."""
-    print_parts(options, accuracy, stored, limits, coverage, efficiency, sweeps, large)
+    print_parts(
+        options, accuracy, stored, limits, hubs, hidden, coverage, efficiency, sweeps, large
+    )
 
 
 def accuracy(options: Namespace) -> Iterator[Row]:
@@ -53,6 +55,48 @@ def limits(options: Namespace) -> Iterator[Row]:
         cases = [_simulated(size, rows, s, 0.25 * (size == 10)) for s in options.seeds[:3]]
         found = [errors(g, jaxcd.sample(d, draws=600).median_graph())["skeleton"] for g, d in cases]
         yield {"p": size, "n": rows, "errors": ", ".join(map(str, found))}
+
+
+def hubs(options: Namespace) -> Iterator[Row]:
+    """one node that all others cause, beside BOSS; 1,500 sweeps"""
+    for size, rows in [(30, 100), (30, 200), (50, 100), (50, 200)][: 1 if options.quick else None]:
+        records = []
+        for seed in options.seeds:
+            truth = jaxcd.simulate.random_dag(size, topology="hub", seed=seed)
+            data = jaxcd.simulate.copula_data(truth, rows, seed=seed)
+            found = jaxcd.sample(data, max_sweeps=1500).median_graph()
+            records.append(_beside_boss(truth, data, found))
+        yield {"p": size, "n": rows, **pd.DataFrame(records).mean().round(2)}
+
+
+def hidden(options: Namespace) -> Iterator[Row]:
+    """pairs above one half, with one or two hidden causes of 6 of 15 columns; n = 500"""
+    records = []
+    for seed in options.seeds:
+        generator, count = np.random.default_rng(seed), 1 + seed % 2
+        edges = _simulated(15, 500, seed, 0.1)[0].to_adjacency()
+        whole = np.pad(edges, (0, count))
+        whole[15:, :15] = generator.permuted(np.tile(np.arange(15) < 6, (count, 1)), axis=1)
+        truth = jaxcd.Graph.from_adjacency(whole, [f"x{number}" for number in range(15)])
+        data = jaxcd.simulate.copula_data(truth, 500, seed=seed)
+        for most in (0, 2):
+            posterior = jaxcd.sample(data, max_latents=most, max_sweeps=1500)
+            joined, shared = (
+                np.triu(table > 0.5, 1)
+                for table in (posterior.adjacency_probability, posterior.shared_cause_probability)
+            )
+            real, common = np.triu(edges | edges.T), np.triu(whole[15:].T @ whole[15:], 1)[:15, :15]
+            records.append(
+                {
+                    "max_latents": most,
+                    "false edges": (joined & ~real).sum(),
+                    "missed edges": (real & ~joined).sum(),
+                    "wrong shared causes": (shared != common).sum(),
+                    "converged": posterior.converged,
+                }
+            )
+    means = pd.DataFrame(records).groupby("max_latents", as_index=False).mean().round(2)
+    yield from means.to_dict("records")
 
 
 def coverage(options: Namespace) -> Iterator[Row]:

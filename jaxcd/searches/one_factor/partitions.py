@@ -145,7 +145,7 @@ def _steps(
     """
     groups, price, least = space.problem.prior.groups, space.edge_price, space.min_children
     count = int(np.bitwise_count(states[0]))
-    items, correlation, precision = cluster_costs.state_matrices(space, states)
+    items = (own := cluster_costs.States.of(space, states)).items
     room, rest = limits.allowance - spent, space.least_cost
     # The least that a cluster of each size, or a larger one, adds along with those that follow.
     sizes = np.arange(count + 1)
@@ -156,7 +156,7 @@ def _steps(
 
     whole = np.full(len(states), -int(count == 2), np.int8)
     every = np.arange(len(states)), np.tile(np.arange(count), (len(states), 1))
-    bounds = partial(cluster_costs.of_members, space, limits.fitted, correlation, precision)
+    bounds = partial(cluster_costs.of_members, space, limits.fitted, own)
     alone = bounds(*every)[0] if limits.fitted and count > 3 else 0
     yield _Steps(states, states, alone + whole * price + groups[count], whole)
     if space.max_latents == 1:
