@@ -34,7 +34,7 @@ def model(levels: Int[ArrayLike, "rows nodes"], prior: sampler.Prior | None = No
     if prior.hubs:
         # One continuous site says both whether a node is a hub and how dense it is.
         own = draw("hub", dist.Uniform(), size) * size / prior.hubs
-        probability = density.of_nodes(probability, jnp.where(own < 1, own, 0))
+        probability = density.of_nodes(probability, jnp.where(own < 1, own, 0))[None]
     edges = draw("edges", dist.Bernoulli(probability), size, size)
     adjacency = numpyro.deterministic(
         "adjacency", (edges > 0) & (position[:, None] < position[None])

@@ -103,7 +103,7 @@ RECORDS = {
         "fit score bic exact lower_bound alternatives model method criterion statistics "
         "max_latents num_candidates class_size num_near_ties traces stability with_pairs sizes",
     ),
-    "proof": _record(Proof, "fingerprint graph lower_bound stride waiting"),
+    "proof": _record(Proof, "fingerprint leaders score lower_bound stride waiting"),
     "partitions": _record(Survivors, "labels bound edges"),
     "draws": _record(Draws, "effects orders log_posterior shared"),
     "plan": _record(Plan, "chains warmup draws seed max_latents"),

@@ -94,7 +94,7 @@ class Criterion:
         return used + f" Given less weight as sparse or coarse: {weak}." * bool(weak)
 
     def for_items(self) -> "Criterion":
-        """The criterion for graphs with latents, whose columns are items."""
+        """The criterion for graphs with latents, in which no column has an effect."""
         if not (statistics := self.statistics):
             return self
         weak = _weak(statistics, _WEAK_ITEM)

@@ -117,6 +117,10 @@ def search(
     covariates = as_names(covariates)
     if (covariates or correlated_factors) and not kind.takes_covariates:
         raise DataError("covariates and correlated_factors belong to model='factor' or 'general'.")
+    if kind.takes_covariates and min_children > 3:
+        raise DataError(
+            "min_children belongs to model='one_factor'. Here a factor may have two items."
+        )
     path = None if checkpoint is None else Path(checkpoint)
     if path and (model, method) != ("one_factor", "exact"):
         raise DataError("checkpoint belongs to method='exact' with model='one_factor'.")
@@ -131,7 +135,11 @@ def search(
     with workers.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
         rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion, min_effect)
-        rule = rule.for_items() if kind.has_latents else rule
+        rule = (
+            rule.for_items()
+            if kind.has_latents and not (covariates or kind.measured_causes)
+            else rule
+        )
         wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
         options = Options(
             method, criterion, max_latents, min_children, wider, facts, seed, seconds < math.inf

@@ -27,7 +27,8 @@ def stability(
         with workers.progress_bar(False, "") as bar:
             again = type(space)(resampled, Monitor(np.inf, bar, costs.RESAMPLE), brief)
             again.run()
-            return again.best_graph()
+            # A resample without an answer counts as one without any of the answer's parts.
+            return again.best_graph() if again.leaderboard.entries else Graph([], measured=names)
 
     graphs = []
     with monitor.phase():

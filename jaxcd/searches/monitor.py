@@ -33,11 +33,16 @@ class Monitor:
         self.budget = math.inf
         self._cut_short, self._phases_ended = False, 0
         self._deadline = time.monotonic() + time_limit
+        #: The monitors that one Ctrl-C stops.
+        self._family = [self]
         self._bar, self._most_work = bar, most_work
 
     def aside(self) -> "Monitor":
         """A monitor for a search of another class, on the same clock."""
-        return Monitor(self._deadline - time.monotonic(), self._bar)
+        other = Monitor(self._deadline - time.monotonic(), self._bar)
+        other._family = self._family
+        self._family.append(other)
+        return other
 
     @property
     def work_left(self) -> float:
@@ -87,5 +92,6 @@ class Monitor:
         except KeyboardInterrupt:
             if self.best == math.inf:
                 raise
-            self._cut_short = True
+            for monitor in self._family:
+                monitor._cut_short = True
         self._phases_ended += 1

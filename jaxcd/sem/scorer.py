@@ -262,7 +262,7 @@ def _of_table(
             "it as 0/1 columns, or use score."
         )
     rule = Criterion(covariance, criterion, min_effect)
-    problem = (rule if model == "observed" else rule.for_items()).problem
+    problem = (rule if model in ("observed", "general") else rule.for_items()).problem
     count, prior = problem.num_samples, problem.prior if criterion == "auto" else None
     matrix, terms = decomposable.of_problem(problem, criterion)
     values = np.linalg.eigvalsh(matrix)

@@ -130,7 +130,8 @@ def score(
             return plain, bic, _bge(pearson, block)
         if rule.problem is pearson:
             return plain, bic, bic.copy()
-        latent = block.adjacency[:, len(covariance.names) :].any((1, 2))
+        measured, hidden = np.split(block.adjacency.any(2), [len(covariance.names)], axis=1)
+        latent = hidden.any(1) & ~measured.any(1)
         values = _values(for_items if latent.all() else rule, block, plain)
         if for_items is not rule and latent.any() and not latent.all():
             values[latent] = _values(for_items, block, plain)[latent]

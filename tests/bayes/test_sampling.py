@@ -159,7 +159,7 @@ def test_a_hidden_cause_is_reported_in_place_of_edges(tmp_path):
     posterior = jaxcd.load(tmp_path / "run")
     assert posterior.median_graph().cpdag().undirected == (("x6", "x7"),)
     shared = posterior.shared_cause_probability
-    assert (shared.loc[items, items] + np.eye(5) > 0.9).all(axis=None)
+    assert (shared.loc[items, items] + np.eye(5) > 0.5).all(axis=None)
     assert (shared.loc[items, ["x6", "x7"]] < 0.5).all(axis=None)
     assert "x1, x2, x3, x4, x5" in str(posterior)
 

@@ -68,7 +68,7 @@ def test_the_posterior_finds_them_too():
     assert not posterior.edge_probability["site"].any()
     spread = data.groupby("site")["p"].transform("mean").std() / data.p.std()
     assert posterior.mean_weight.at["site", "p"] == pytest.approx(spread, abs=0.04)
-    assert posterior.total_effects().loc["site", "r"].isna().tolist() == [False, True, True, True]
+    assert posterior.total_effects().loc["site", "r"].isna().tolist() == [False] + [True] * 6
 
 
 def test_the_probability_of_its_edge_matches_integration(generator):

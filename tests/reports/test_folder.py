@@ -44,7 +44,7 @@ def test_odd_names_stay_text_in_every_file(searched):
     assert files.keys() <= set(folder.NAMES) and not set(searched.graph.latents) & set(NAMES)
     page = Page(files["report.html"])
     assert set(NAMES) <= set(page.text) and not page.tags & {"b", "script", "link"}
-    assert len(page.sources) == 3 and all(s.startswith("data:image/svg") for s in page.sources)
+    assert len(page.sources) == 4 and all(s.startswith("data:image/svg") for s in page.sources)
     assert "b" not in Page(searched._repr_html_()).tags
     assert Graph.from_lavaan(files["model.lav"]) == searched.graph
     assert Graph.from_networkx(searched.graph.to_networkx()) == searched.graph

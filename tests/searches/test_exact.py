@@ -143,6 +143,8 @@ def test_a_proof_rises_by_steps_and_resumes(holzinger, monkeypatch, tmp_path):
     assert second.exact and passes[4] == pytest.approx(passes[3])
     assert first.lower_bound < second.score <= first.score
     count = len(passes)
+    hurried = search(holzinger, min_children=2, time_limit=0)
+    assert hurried.score == pytest.approx(second.score, abs=1e-3)
     assert search(holzinger, min_children=2).exact and len(passes) == count
     with pytest.raises(DataError, match="other data or options"):
         search(holzinger)

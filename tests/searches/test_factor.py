@@ -109,6 +109,15 @@ def test_a_hub_is_not_taken_for_a_latent():
     assert not found.latents and metrics.shd(truth, found) == 0
 
 
+def test_knowledge_that_no_model_bears_is_refused(generator):
+    with pytest.raises(DataError, match="respects the knowledge"):
+        factor(
+            generator.normal(size=(2000, 9)),
+            knowledge=Knowledge(together=[ITEMS[:2]]),
+            time_limit=0,
+        )
+
+
 def test_a_time_limit_still_gives_an_answer(holzinger):
     assert factor(holzinger, time_limit=0).num_candidates == 1
 
@@ -122,6 +131,7 @@ def test_a_time_limit_still_gives_an_answer(holzinger):
         ({"model": "factor", "covariates": ITEMS[2:]}, "needs 3 besides the covariates"),
         ({"model": "factor", "knowledge": Knowledge(required=[ITEMS[:2]])}, "model='general'"),
         ({"min_effect": 0.2, "criterion": "bic"}, "no floor"),
+        ({"model": "general", "min_children": 5}, "belongs to model='one_factor'"),
         ({"min_effect": 1}, "from 0 to under 1"),
     ],
 )

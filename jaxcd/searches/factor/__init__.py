@@ -99,7 +99,7 @@ class FactorSearch(ModelClass[Candidate]):
             waiting = sorted(waiting + self._fitted(reshaped, goal), key=lambda one: one.value)
             self._climb(waiting[:_SIDE_BY_SIDE], goal)
             del waiting[:_SIDE_BY_SIDE]
-            if self._is_rugged():
+            if self.leaderboard.entries and self._is_rugged():
                 bases = [self.leaderboard.entries[0], summit] * (_SIDE_BY_SIDE // 2)
                 self._climb(
                     self._fitted(reshaping.thinned(fitter, one.model, generator) for one in bases)
@@ -191,13 +191,19 @@ class FactorSearch(ModelClass[Candidate]):
 
     def best_graph(self) -> Graph:
         """The best structure so far."""
-        return self._graph(candidates.in_order(self.leaderboard.entries[0].model, self.back))
+        return self._graph(candidates.in_order(self._leaders()[0].model, self.back))
 
     def finalists(self, pearson: Problem) -> list[Finalist]:
         """The leaders, fitted closely."""
+        return self._refitted(self._leaders(), pearson)
+
+    def _leaders(self) -> list[Candidate]:
         if not (entries := self.leaderboard.entries):
-            raise DataError("No identified model was found. Relax the knowledge.")
-        return self._refitted(entries, pearson)
+            raise DataError(
+                "No identified model with clear factors respects the knowledge. Relax it, or use "
+                "model='one_factor'."
+            )
+        return entries
 
     def by_num_latents(self, pearson: Problem) -> list[Finalist]:
         """The best model of each size."""

@@ -33,7 +33,7 @@ class OneFactorSearch(OneFactorSpace):
         monitor, size = self.monitor, self.problem.num_measured
         total = enumeration.class_size(size, self.max_latents, self.min_children)
         self._proof = Proof.resumed(self.original, self.options)
-        self.options = self.options._replace(start=self._proof.graph or self.options.start)
+        self._proof.restore(self)
         self.class_size = None if self.options.knowledge else total
         if self.method == "auto" and total is not None and total <= _SMALL_CLASS:
             self.method = "exhaustive"

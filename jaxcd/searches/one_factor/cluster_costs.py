@@ -13,6 +13,7 @@ from jaxcd.runtime import costs, devices, dispatch, workers
 from jaxcd.searches.frontiers import bits
 from jaxcd.searches.one_factor.space import OneFactorSpace
 from jaxcd_kernels.linalg.batches import in_blocks, looked_up
+from jaxcd_kernels.linalg.lanes import invert
 from jaxcd_kernels.sem.bounds import cluster_bounds, cluster_fits, partition_fits
 
 STATES_AT_ONCE = 1024
@@ -23,6 +24,8 @@ EFFORT = (3, 5)
 _BOUNDS_AT_ONCE = 2**15
 # A fit may end a little above its optimum.
 _TRUSTED, _MARGIN = 0.99, 0.5
+# In chi-square. A latent that explains less is fitting noise, which has many optima.
+_CLEAR_GAIN = 30
 _REGULAR_NOISE = (0.002, 0.85)
 
 
@@ -112,7 +115,7 @@ def of_members(
     width = min(width for width in (4, 8, 16, 32, 64, *(6, 12) * fitted) if width >= size)
     lanes = devices.batch_size(max(8, 2048 // width**2))
     space.monitor.charge(len(owner) * costs.CLUSTER_BOUND * (size / 5) ** 2)
-    shared = space.problem.correlation, *states[1:], size, _MARGIN / weight, *EFFORT
+    shared = space.problem.correlation, *states[1:], size, weight, _MARGIN, *EFFORT
 
     def evaluate(piece: slice) -> tuple[np.ndarray, np.ndarray]:
         places = np.pad(members[piece].astype(np.int8), ((0, 0), (0, width - size)))
@@ -132,6 +135,7 @@ def _bounds(
     items: Array,
     precision: Array,
     size: Array,
+    weight: Array,
     margin: Array,
     *effort: Array,
 ) -> tuple[Array, Array]:
@@ -149,7 +153,9 @@ def _bounds(
         )
         linked, apart = cluster_bounds(*both)
         if fitted:
-            linked = jnp.maximum(linked, _TRUSTED * cluster_fits(*both, *effort) - margin)
+            fit = cluster_fits(*both, *effort)
+            clear = weight * (invert(both[1])[1] - fit) > _CLEAR_GAIN
+            linked = jnp.maximum(linked, clear * (_TRUSTED * fit - margin / weight))
         return linked, apart
 
     return in_blocks(bounds, rows, lanes)

@@ -6,22 +6,29 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxcd.graphs.graph import Graph
+import numpy as np
+from jaxtyping import Bool
+
+from jaxcd.likelihood.encodings import with_latents
 from jaxcd.likelihood.problem import Problem
 from jaxcd.results import SAVE_EVERY, Result, foreign, read_checkpoint
 from jaxcd.runtime import processes
+from jaxcd.searches.climbing import GAIN
 from jaxcd.searches.model_class import Options
 from jaxcd.searches.one_factor.partitions import Survivors
 from jaxcd.searches.one_factor.space import OneFactorSpace
+from jaxcd.searches.one_factor.structures import Structures
 
 
 @dataclass(repr=False)
 class Proof(Result):
-    """The best structure, the lower bound and, once they are known, the partitions left."""
+    """The best structures, the lower bound and, once they are known, the partitions left."""
 
     #: A hash of the data and the options that decide the class and the score.
     fingerprint: str
-    graph: Graph | None = None
+    #: The best structures, as their parents among the sorted variables, and the first one's score.
+    leaders: Bool[np.ndarray, "leaders nodes latents"] | None = None
+    score: float = math.inf
     lower_bound: float = -math.inf
     #: The next rise of the allowance, or 0 before the first.
     stride: float = 0.0
@@ -41,11 +48,22 @@ class Proof(Result):
         proof._path = options.checkpoint
         return proof
 
+    def restore(self, space: OneFactorSpace) -> None:
+        """Enter the saved structures. What was excluded stays so only if their score is reached."""
+        if self.leaders is not None:
+            with space.monitor.phase():
+                space.enter(Structures.of(self.leaders))
+        if space.monitor.best > self.score + GAIN:
+            self.lower_bound, self.waiting = min(self.lower_bound, self.score), None
+
     def record(self, space: OneFactorSpace, urgent: bool = False) -> None:
-        """Write the checkpoint, if it is due."""
-        due = urgent or time.monotonic() > self._written + SAVE_EVERY
-        if self._path and due and not processes.rank():
-            self.graph, self.lower_bound = space.best_graph(), space.monitor.lower_bound
+        """Write the checkpoint, if it is due and would lose nothing."""
+        monitor, due = space.monitor, urgent or time.monotonic() > self._written + SAVE_EVERY
+        if self._path and due and monitor.best <= self.score + GAIN and not processes.rank():
+            parents = [entry.parents for entry in space.leaderboard.entries]
+            count = max(one.shape[2] for one in parents)
+            self.leaders = np.concatenate([with_latents(one, count) for one in parents])
+            self.score, self.lower_bound = monitor.best, monitor.lower_bound
             self.save(self._path)
             self._written = time.monotonic()
 

@@ -109,8 +109,8 @@ def drift(*left_out, size=5, count=20_000, sweeps=8):
 
 
 def test_sweeps_keep_the_joint_distribution_and_need_each_hastings_term():
-    assert drift() < 3.5 < drift("column")
-    assert drift("hubs", sweeps=2) > 3.5
+    assert drift() < 3.5 < drift("column", sweeps=3)
+    assert drift("hubs", sweeps=1) > 3.5
     # The draws of the parents repair most of a wrong reversal's harm, so it shows without them.
     assert drift("draws") < 3.5 < drift("draws", "reversal", sweeps=3)
 
