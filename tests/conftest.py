@@ -16,6 +16,12 @@ settings.load_profile("jaxcd")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests come first, so that no worker is left alone with one at the end."""
+    longest = ("test_docs.py", "test_sampler.py", "test_processes.py")
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_compilation_cache(tmp_path_factory):
     """Keep the command line's cache out of the user's home, and share it among the tests."""
