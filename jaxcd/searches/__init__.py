@@ -135,11 +135,8 @@ def search(
     with workers.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
         rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion, min_effect)
-        rule = (
-            rule.for_items()
-            if kind.has_latents and not (covariates or kind.measured_causes)
-            else rule
-        )
+        if kind.has_latents and not (covariates or kind.measured_causes):
+            rule = rule.for_items()
         wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
         options = Options(
             method, criterion, max_latents, min_children, wider, facts, seed, seconds < math.inf

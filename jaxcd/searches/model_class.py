@@ -41,7 +41,9 @@ class Leaderboard[Entry]:
     """The best candidates seen, one for each key, and the count of all."""
 
     def __init__(self, monitor: Monitor, room: int) -> None:
-        self._monitor, self._room, self._complete = monitor, room, True
+        self._monitor, self._room = monitor, room
+        #: Whether no fit has failed.
+        self.complete = True
         #: By key, the best first: the value that ranks it, its score, and the candidate.
         self._ranked: dict[Hashable, tuple[float, float, Entry]] = {}
         self._by_size: dict[int, tuple[float, Entry]] = {}
@@ -75,7 +77,7 @@ class Leaderboard[Entry]:
                 ((_, entry),) = described(own.argmin(keepdims=True))
                 self._by_size[size] = float(own.min()), entry
         self.num_fitted += len(values)
-        self._complete &= not np.isnan(values).any()
+        self.complete &= not np.isnan(values).any()
         full = len(self._ranked) == self._room
         best = np.argsort(values, kind="stable")[: self._room]
         best = best[values[best] < (next(reversed(self._ranked.values()))[0] if full else math.inf)]
@@ -88,7 +90,7 @@ class Leaderboard[Entry]:
 
     def close_gap(self) -> None:
         """Record that every structure has been fitted or excluded, unless a fit failed."""
-        if self._complete:
+        if self.complete:
             self._monitor.prove(math.inf)
 
 

@@ -42,10 +42,8 @@ class FactorSearch(ModelClass[Candidate]):
     def __init__(self, original: Problem, monitor: Monitor, options: Options) -> None:
         super().__init__(original, monitor, options, options.top + 10)
         self._members = Membership(self.problem.covariance, options, self.measured_causes)
-        self._fitter, self.max_latents = (
-            Fitter(self.problem, self._members),
-            self._members.max_latents,
-        )
+        self._fitter = Fitter(self.problem, self._members)
+        self.max_latents = self._members.max_latents
         self._passed: set[bytes] = set()
         self._tried: set[bytes] = set()
         self._summits: dict[bytes, Candidate] = {}

@@ -76,7 +76,7 @@ def _survivors(space: OneFactorSpace, proof: Proof) -> Survivors:
     if not proof.stride and (space.problem.num_measured <= _FEW_COLUMNS or not space.misfits()):
         with suppress(TooMany):
             return partitions.survivors(space, Limits(whole, False, monitor.work + QUICK_PASS))
-    proof.stride = proof.stride or (monitor.best - monitor.lower_bound) / 6
+    proof.stride = proof.stride or max((monitor.best - monitor.lower_bound) / 6, 1)
     allowance, earlier = monitor.lower_bound - space.floor, math.inf
     while (allowance := allowance + proof.stride) + proof.stride / 2 < whole:
         before = monitor.work

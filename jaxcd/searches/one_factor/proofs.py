@@ -59,7 +59,8 @@ class Proof(Result):
     def record(self, space: OneFactorSpace, urgent: bool = False) -> None:
         """Write the checkpoint, if it is due and would lose nothing."""
         monitor, due = space.monitor, urgent or time.monotonic() > self._written + SAVE_EVERY
-        if self._path and due and monitor.best <= self.score + GAIN and not processes.rank():
+        sound = space.leaderboard.complete and monitor.best <= self.score + GAIN
+        if self._path and due and sound and not processes.rank():
             parents = [entry.parents for entry in space.leaderboard.entries]
             count = max(one.shape[2] for one in parents)
             self.leaders = np.concatenate([with_latents(one, count) for one in parents])
