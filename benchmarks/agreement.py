@@ -88,11 +88,11 @@ def _excesses(data: Any) -> dict[str, list[np.ndarray]]:
     found, own = defaultdict(list), (cluster_costs.of_members, cluster_costs.of_partitions)
     exact = {"_TRUSTED": 1.0, "_MARGIN": 0.0}
 
-    def clusters(space: Any, fitted: bool, *state: Any) -> Any:
+    def clusters(space: Any, fitted: bool, *state: np.ndarray) -> Any:
         bounds = own[0](space, fitted, *state)
         if fitted:
             with patch.multiple(cluster_costs, EFFORT=(8, 50), _MARGIN=0.0):
-                closer = own[0](space, fitted, state[0], *(part[::7] for part in state[1:]))
+                closer = own[0](space, fitted, *state[:2], *(part[::7] for part in state[2:]))
             found["a cluster"].append(bounds[0][::7] - closer[0] / cluster_costs._TRUSTED - 1e-6)
         return bounds
 

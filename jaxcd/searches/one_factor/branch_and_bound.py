@@ -29,7 +29,7 @@ MAX_UNLIMITED = 40
 _GLANCE_MARGIN, _BOUNDARY_MARGIN, _REGULAR_MARGIN = 30.0, 3.0, 0.1
 _PARTITIONS_AT_ONCE = 8192
 _STATEMENTS_AT_ONCE = 4096
-_FEW_COLUMNS = 12
+_FEW_COLUMNS, _LONG = 12, 7
 _GROWTH, _SLIGHT_WORK = 3.0, 0.3
 
 
@@ -73,7 +73,9 @@ def _survivors(space: OneFactorSpace, proof: Proof) -> Survivors:
     Each pass that finds nothing raises the lower bound, and takes a few times the last one's work.
     """
     monitor, whole = space.monitor, space.allowance
-    if not proof.stride and (space.problem.num_measured <= _FEW_COLUMNS or not space.misfits()):
+    # Closed forms see neither the misfit within a cluster nor what splitting a long one costs.
+    hard = space.misfits() or np.bincount(space.leader.structures.labels[0]).max() > _LONG
+    if not proof.stride and (space.problem.num_measured <= _FEW_COLUMNS or not hard):
         with suppress(TooMany):
             return partitions.survivors(space, Limits(whole, False, monitor.work + QUICK_PASS))
     proof.stride = proof.stride or max((monitor.best - monitor.lower_bound) / 6, 1)

@@ -3,16 +3,14 @@
 A cluster is bounded within a *state*: itself and the variables that come after it.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from jaxcd.runtime import costs, devices, dispatch, workers
 from jaxcd.searches.frontiers import bits
 from jaxcd.searches.one_factor.space import OneFactorSpace
-from jaxcd_kernels.linalg.batches import in_blocks, looked_up
+from jaxcd_kernels.linalg.batches import in_blocks
 from jaxcd_kernels.linalg.lanes import invert
 from jaxcd_kernels.sem.bounds import cluster_bounds, cluster_fits, partition_fits
 
@@ -40,16 +38,14 @@ def of_pairs(
     costs, counts, sizes = np.zeros(len(pairs)), np.bitwise_count(known), np.bitwise_count(cluster)
     for count in np.unique(counts):
         alike = np.flatnonzero(counts == count)
-        for some in np.array_split(alike, -(-len(alike) // STATES_AT_ONCE)):
-            own = States.of(space, known[some])
+        for some in np.array_split(alike, -(-len(alike) // (4 * STATES_AT_ONCE))):
+            items, correlation, precision = state_matrices(space, known[some])
             here = np.flatnonzero(np.isin(state, some))
             for size in np.unique(sizes[here]):
                 rows = here[sizes[here] == size]
                 owner = np.searchsorted(some, state[rows])
-                members = np.nonzero(cluster[rows, None] >> own.items[owner] & 1)[1].reshape(
-                    -1, size
-                )
-                costs[rows] = of_members(space, fitted, own, owner, members)[0]
+                members = np.nonzero(cluster[rows, None] >> items[owner] & 1)[1].reshape(-1, size)
+                costs[rows] = of_members(space, fitted, correlation, precision, owner, members)[0]
     return costs[pair]
 
 
@@ -84,78 +80,62 @@ def _partitions(lanes: int, clusters: Array, correlation: Array, num_steps: Arra
     return in_blocks(fit, clusters, lanes)
 
 
-class States(NamedTuple):
-    """States of one size. The last two stay on the devices, padded to one shape."""
-
-    #: The members of each, in their turns.
-    items: Int[np.ndarray, "states size"]
-    padded_items: Array
-    #: The inverse of each one's correlations.
-    precision: Array
-
-    @classmethod
-    def of(cls, space: OneFactorSpace, states: np.ndarray) -> "States":
-        """From ``STATES_AT_ONCE`` sets at most."""
-        size = space.problem.num_measured
-        inside = bits(states, size)[:, space.turns]
-        items = space.turns[np.nonzero(inside)[1].reshape(len(states), -1)]
-        space.monitor.charge(items.size * items.shape[1] * costs.SCREENED_PAIR)
-        (count, length), precision = items.shape, np.zeros((STATES_AT_ONCE, size, size))
-        own = space.problem.correlation[items[:, :, None], items[:, None]]
-        precision[:count, :length, :length] = np.linalg.inv(own)
-        padded = np.pad(items, ((0, STATES_AT_ONCE - count), (0, size - length)))
-        return cls(items, dispatch.place(padded.astype(np.int32)), dispatch.place(precision))
+def state_matrices(
+    space: OneFactorSpace, states: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The members of states of one size in turn, their correlations, and the inverses."""
+    inside = bits(states, space.problem.num_measured)[:, space.turns]
+    items = space.turns[np.nonzero(inside)[1].reshape(len(states), -1)]
+    space.monitor.charge(items.size * items.shape[1] * costs.SCREENED_PAIR)
+    correlation = space.problem.correlation[items[:, :, None], items[:, None]]
+    return items, correlation, np.linalg.inv(correlation)
 
 
 def of_members(
-    space: OneFactorSpace, fitted: bool, states: States, owner: np.ndarray, members: np.ndarray
+    space: OneFactorSpace,
+    fitted: bool,
+    correlation: np.ndarray,
+    precision: np.ndarray,
+    owner: np.ndarray,
+    members: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The costs with a link to the rest and without, for clusters given by places in states."""
-    size, weight = members.shape[1], space.problem.num_samples
-    width = min(width for width in (4, 8, 16, 32, 64, *(6, 12) * fitted) if width >= size)
+    size = members.shape[1]
+    width = min(width for width in (4, 8, 16, 32, 64) if width >= size)
     lanes = devices.batch_size(max(8, 2048 // width**2))
     space.monitor.charge(len(owner) * costs.CLUSTER_BOUND * (size / 5) ** 2)
-    shared = space.problem.correlation, *states[1:], size, weight, _MARGIN, *EFFORT
 
     def evaluate(piece: slice) -> tuple[np.ndarray, np.ndarray]:
-        places = np.pad(members[piece].astype(np.int8), ((0, 0), (0, width - size)))
-        rows = owner[piece].astype(np.int32), places
-        return dispatch.map_rows(_bounds, (lanes, fitted), rows, 16 * lanes, *shared)
+        # On a CPU, XLA gathers these more slowly than NumPy does, and compiles twice as long.
+        index = members[piece].astype(np.intp)
+        rows = (owner[piece, None] * correlation.shape[1] + index) * correlation.shape[1]
+        cells = rows[:, :, None] + index[:, None]
+        blocks = np.tile(np.eye(width), (len(index), 2, 1, 1))
+        blocks[:, 0, :size, :size] = correlation.ravel()[cells]
+        blocks[:, 1, :size, :size] = precision.ravel()[cells]
+        return dispatch.map_rows(
+            _bounds,
+            (lanes, fitted),
+            blocks,
+            16 * lanes,
+            _MARGIN / space.problem.num_samples,
+            *EFFORT,
+        )
 
     pieces = workers.split(len(owner), devices.batch_size(_BOUNDS_AT_ONCE * 16 // width**2), 2048)
     linked, apart = dispatch.concatenate(workers.parallel(evaluate, pieces))
-    return weight * linked, weight * apart
+    return space.problem.num_samples * linked, space.problem.num_samples * apart
 
 
 def _bounds(
-    lanes: int,
-    fitted: bool,
-    rows: tuple[Array, Array],
-    correlation: Array,
-    items: Array,
-    precision: Array,
-    size: Array,
-    weight: Array,
-    margin: Array,
-    *effort: Array,
+    lanes: int, fitted: bool, blocks: Array, weight: Array, margin: Array, *effort: Array
 ) -> tuple[Array, Array]:
-    def bounds(some: tuple[Array, Array]) -> tuple[Array, Array]:
-        owner, places, length = some[0][None], some[1].T.astype(jnp.int32), len(correlation)
-        real, eye = jnp.arange(len(places)) < size, jnp.eye(len(places))[:, :, None]
-
-        def block(table: Array, low: Array | int, index: Array) -> Array:
-            cells = looked_up(table.ravel(), lambda row: low + row[None] * length + index, index)
-            return jnp.where(jnp.outer(real, real)[:, :, None], cells, eye)
-
-        both = (
-            block(correlation, 0, items[owner, places]),
-            block(precision, owner * length**2, places),
-        )
-        linked, apart = cluster_bounds(*both)
+    def bounds(some: Array) -> tuple[Array, Array]:
+        linked, apart = cluster_bounds(*(both := some.transpose(1, 2, 3, 0)))
         if fitted:
             fit = cluster_fits(*both, *effort)
             clear = weight * (invert(both[1])[1] - fit) > _CLEAR_GAIN
             linked = jnp.maximum(linked, clear * (_TRUSTED * fit - margin / weight))
         return linked, apart
 
-    return in_blocks(bounds, rows, lanes)
+    return in_blocks(bounds, blocks, lanes)

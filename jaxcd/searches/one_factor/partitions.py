@@ -33,6 +33,8 @@ _ROUNDING = 0.01
 _PATHS_AT_ONCE = 2**19
 # Fewer partitions than this are fitted in less time than they are bounded again.
 _WORTH_TIGHTENING = 300
+# A quick pass needs so many times more before it compiles another program.
+_WORTH_COMPILING = 20
 _BRIEF_STEPS = 8
 
 
@@ -145,7 +147,7 @@ def _steps(
     """
     groups, price, least = space.problem.prior.groups, space.edge_price, space.min_children
     count = int(np.bitwise_count(states[0]))
-    items = (own := cluster_costs.States.of(space, states)).items
+    items, correlation, precision = cluster_costs.state_matrices(space, states)
     room, rest = limits.allowance - spent, space.least_cost
     # The least that a cluster of each size, or a larger one, adds along with those that follow.
     sizes = np.arange(count + 1)
@@ -156,7 +158,7 @@ def _steps(
 
     whole = np.full(len(states), -int(count == 2), np.int8)
     every = np.arange(len(states)), np.tile(np.arange(count), (len(states), 1))
-    bounds = partial(cluster_costs.of_members, space, limits.fitted, own)
+    bounds = partial(cluster_costs.of_members, space, limits.fitted, correlation, precision)
     alone = bounds(*every)[0] if limits.fitted and count > 3 else 0
     yield _Steps(states, states, alone + whole * price + groups[count], whole)
     if space.max_latents == 1:
@@ -252,7 +254,7 @@ def _tighten(space: OneFactorSpace, limits: Limits, paths: _Paths) -> _Paths:
     """
     paths = paths.take(paths.bound < limits.allowance)
     size, fitted = int(paths.clusters.any(0).sum()), [paths.take(slice(0))]
-    if len(paths.bound) >= _WORTH_TIGHTENING:
+    if len(paths.bound) >= _WORTH_TIGHTENING * (1 if limits.fitted else _WORTH_COMPILING):
         some = paths
         for steps in (_BRIEF_STEPS, 5 * _BRIEF_STEPS):
             bound = cluster_costs.of_partitions(space, some.clusters[:, :size], steps)
