@@ -18,7 +18,7 @@ from testbed.tables import KINDS, draw
 Row = dict[str, object]
 
 # Of simulated data sets, and again of subsets of real items.
-_SIZES = [9] * 75 + [10] * 20 + [11] * 4 + [12]
+_SIZES = [9] * 86 + [10] * 12 + [11] * 2
 
 
 def run(options: Namespace) -> None:

@@ -118,7 +118,8 @@ def of_members(
             (lanes, fitted),
             blocks,
             16 * lanes,
-            _MARGIN / space.problem.num_samples,
+            space.problem.num_samples,
+            _MARGIN,
             *EFFORT,
         )
 
