@@ -86,7 +86,6 @@ def restarts(options: Namespace) -> Iterator[Row]:
 def _excesses(data: Any) -> dict[str, list[np.ndarray]]:
     """By how much each bound exceeds a closer fit that has no margin."""
     found, own = defaultdict(list), (cluster_costs.of_members, cluster_costs.of_partitions)
-    exact = {"_TRUSTED": 1.0, "_MARGIN": 0.0}
 
     def clusters(space: Any, fitted: bool, *state: np.ndarray) -> Any:
         bounds = own[0](space, fitted, *state)
@@ -98,7 +97,7 @@ def _excesses(data: Any) -> dict[str, list[np.ndarray]]:
 
     def wholes(space: Any, sets: np.ndarray, steps: int) -> np.ndarray:
         bounds = own[1](space, sets, steps)
-        with patch.multiple(cluster_costs, **exact):
+        with patch.multiple(cluster_costs, _TRUSTED=1.0, _MARGIN=0.0):
             excess = bounds[::7] - own[1](space, sets[::7], 400)
         found["a partition"].append(excess[np.isfinite(excess)])
         return bounds

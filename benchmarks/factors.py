@@ -54,10 +54,10 @@ def misfit(options: Namespace) -> Iterator[Row]:
             plain = _exploratory(data, _parallel_analysis(data)).loadings
             pattern = np.abs(rotate_factors(plain, "oblimin", 0, "oblique")[0].T)
             theirs.append([designs.wrong_loadings(truth, pattern > cut) for cut in _CUTS])
-        (wrong, right, pairs), other = np.mean(ours, 0), np.mean(theirs, 0)
+        (errors, right, pairs), other = np.mean(ours, 0), np.mean(theirs, 0)
         yield {
             "items": kind,
-            "wrong loadings": f"{wrong:.2f}",
+            "wrong loadings": f"{errors:.2f}",
             "oblimin's": f"{other.min():.2f} at {_CUTS[other.argmin()]}",
             "five factors": f"{right:.0%}",
             "wrong covariances": f"{pairs:.2f}",

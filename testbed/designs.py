@@ -38,9 +38,8 @@ def misfit_survey(
     values = generator.multivariate_normal(np.zeros(size), matrix, num_samples, method="cholesky")
     values *= np.where(generator.permutation(size) % 3, 1, -1)
     if likert:
-        values = 1 + np.digitize(
-            values - generator.uniform(-1.2, 1.2, size), [-1.2, -0.4, 0.4, 1.2]
-        )
+        shifted = values - generator.uniform(-1.2, 1.2, size)
+        values[:] = 1 + np.digitize(shifted, [-1.2, -0.4, 0.4, 1.2])
     names, pairs = default_names(size), np.pad(np.triu(residual, 1) > 0, (0, num_factors))
     truth = Graph.from_adjacency(weights != 0, names, covariances=pairs)
     return truth, pd.DataFrame(values, columns=names)
@@ -53,8 +52,8 @@ def with_measured_causes(seed: int) -> Graph:
     probability 0.2. A latent has three items or more, and one or two items have an effect each.
     """
     generator = np.random.default_rng([seed, 18])
-    latents, causes = generator.integers(2, 5, 2)
-    size = generator.integers(max(12, 3 * latents + causes + 2), 21)
+    latents, causes = generator.integers(2, 5, 2).tolist()
+    size = int(generator.integers(max(12, 3 * latents + causes + 2), 21))
     adjacency, outcomes = np.zeros((size + latents,) * 2, bool), generator.integers(1, 3)
     core = generator.permutation([*range(1, causes), *range(size, size + latents)])
     core = np.append(0, core)

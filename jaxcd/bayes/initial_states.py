@@ -100,7 +100,7 @@ def _hub(
         return float((-np.log1p(spreads * roots).sum(1) - count * np.log(left)).max()) / 2
 
     blankets, gains = (dag | dag.T | dag @ dag.T) & ~np.eye(size, dtype=bool), np.zeros(size)
-    for node in np.flatnonzero(~np.asarray(rules.before).any(1)) if expected else ():
+    for node in np.flatnonzero(~np.asarray(rules.before).any(1)).tolist() if expected else ():
         gains[node] = evidence(node, np.flatnonzero(rules.allowed[:, node]))
         gains[node] -= evidence(node, np.flatnonzero(blankets[node])) + math.log(size**2 / expected)
         gains[node] += (dag[node].sum() + dag[:, node].sum()) * math.log(size) / 2

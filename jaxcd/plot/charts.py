@@ -41,7 +41,7 @@ def loadings(result: FitResult | SearchResult) -> Figure:
     figure = Figure((width, 1.2 + 0.2 * len(items)), layout="constrained")
     axes, values = figure.add_subplot(), table.where(table != 0).to_numpy()
     image = axes.imshow(values, vmin=-1, vmax=1, cmap="RdBu", aspect="auto", interpolation="none")
-    for row, column in np.argwhere(~np.isnan(values)):
+    for row, column in np.argwhere(~np.isnan(values)).tolist():
         colour = "white" if abs(value := values[row, column]) > 0.6 else INK
         axes.text(column, row, f"{value:.2f}", size=7, ha="center", va="center", color=colour)
     axes.set_xticks(range(len(latents)), latents, rotation=90 * (max(map(len, latents)) > 5))

@@ -32,7 +32,7 @@ class Membership:
         self._readable = options.criterion == "auto"
         self.size, self._owners = len(table.names), table.owners
         self.covariates = np.isin(table.columns, names)[table.owners]
-        self.items, self._indicators = ~self.covariates, np.flatnonzero(table.is_indicator)
+        self.items, self._indicators = ~self.covariates, np.flatnonzero(table.is_indicator).tolist()
         self.max_latents = min(int(self.items.sum()) // 2, options.max_latents or MAX_LATENTS)
         self.grouping = facts.of_latents().grouping(table.names)
         rules = facts.of_edges().edge_rules(table.columns)

@@ -118,7 +118,7 @@ def with_more_latents(fitter: Fitter, model: PathModel) -> Iterator[Start]:
             within = residual[np.ix_(own, own)] * np.outer(signs, signs)
             side = np.linalg.eigh(within)[1][:, -1] > 0
             yield _split(fitter, model, parent, own[side if side.mean() <= 0.5 else ~side])
-    for node in np.flatnonzero(fitter.members.items) if fitter.members.general else ():
+    for node in np.flatnonzero(fitter.members.items).tolist() if fitter.members.general else ():
         if model.paths[node].any() and model.paths[node].sum() + model.paths[:, node].sum() > 1:
             yield _measured_with_error(fitter, model, node)
 

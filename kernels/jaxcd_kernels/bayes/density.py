@@ -18,7 +18,7 @@ def hubs(
     uniform: Float[Array, " nodes"],
     counts: Float[Array, "2 nodes"],
     common: Float[Array, ""],
-    share: ArrayLike,
+    share: Float[Array, ""] | float,
     others: tuple[ArrayLike, ArrayLike],
 ) -> tuple[Array, Float[Array, "2 nodes+1"], Float[Array, ""]]:
     """Draw which nodes are hubs, from the ``counts`` of their present and absent edges.

@@ -6,7 +6,7 @@ a b' + b a', where a and b are rows of one table, so the information is gathered
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -29,16 +29,16 @@ _product = partial(jnp.matmul, precision=HIGHEST)
 class Entries(NamedTuple):
     """Places in the matrix. A row from ``num_nodes`` on belongs to the noises."""
 
-    row: Int[ArrayLike, " entries"]
-    column: Int[ArrayLike, " entries"]
+    row: Int[Any, " entries"]
+    column: Int[Any, " entries"]
 
 
 class SparseModel(NamedTuple):
     """The entries that are not zero. Padding is not ``free``, and has the value zero."""
 
     entries: Entries
-    values: Float[ArrayLike, " entries"]
-    free: Bool[ArrayLike, " entries"]
+    values: Float[Any, " entries"]
+    free: Bool[Any, " entries"]
 
 
 class Scored(NamedTuple):
@@ -77,7 +77,7 @@ def fit(
     correlation: Float[Array, "measured measured"],
     model: SparseModel,
     tolerance: ArrayLike,
-    max_steps: ArrayLike,
+    max_steps: Int[Array, ""] | int,
     target: ArrayLike,
 ) -> Scored:
     """Minimise ``log|Sigma| + trace(inverse(Sigma) R)``, with Marquardt's damping.
@@ -109,10 +109,11 @@ def fit(
     start = jnp.maximum(model.values, least)
     shapes = (), (2 * num_nodes, num_nodes), (2 * num_nodes, 2 * num_nodes)
     unknown = _Point(*(jnp.full(shape, jnp.inf, start.dtype) for shape in shapes))
+    no, damping = jnp.zeros((), bool), jnp.asarray(_FIRST_DAMPING, start.dtype)
     values, point, _, _, converged, _, count = lax.while_loop(
         lambda state: ~state[-2] & (state[-1] < max_steps),
         advance,
-        (start, unknown, start, jnp.asarray(_FIRST_DAMPING, start.dtype), False, False, 0),
+        (start, unknown, start, damping, no, no, jnp.int32(0)),
     )
     information, scale = _scaled(point, entries, model.free, 0)
     factor, root = with_inverse(information) if with_tests else (cholesky(information), None)
