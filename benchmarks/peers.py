@@ -1,8 +1,10 @@
 """causal-learn's searches behind one interface, with a limit on their time."""
 
 import io
+import pickle
 import random
 import signal
+import subprocess
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
@@ -71,6 +73,23 @@ def attempt(name: str, data: pd.DataFrame, limit: float) -> tuple[float, Any]:
         return clock(answer)
 
 
+_FLOP = """
+import pickle, sys, time, flopsearch
+values, penalty = pickle.load(sys.stdin.buffer)
+start = time.perf_counter()
+marks = flopsearch.flop(values, penalty, restarts=20)
+pickle.dump((time.perf_counter() - start, marks), sys.stdout.buffer)
+"""
+
+
+def flop(data: pd.DataFrame, penalty: float, python: str) -> tuple[float, np.ndarray]:
+    """The seconds of FLOP with 20 restarts, in an interpreter that has it, and a DAG it found."""
+    given = pickle.dumps((data.to_numpy(), penalty))
+    done = subprocess.run([python, "-c", _FLOP], input=given, stdout=subprocess.PIPE, check=True)
+    seconds, found = pickle.loads(done.stdout)
+    return seconds, extension((found != 0) | (found == 2).T)
+
+
 def marks(answer: Any, names: list[str]) -> np.ndarray:
     """An equivalence class over the names, as a matrix with an undirected edge both ways."""
     if isinstance(answer, np.ndarray):
@@ -88,17 +107,22 @@ def latent_graph(answer: Any, columns: list[str]) -> Graph:
     """A DAG on the skeleton of an answer that has latents, with its arrows as far as can be."""
     known = {f"X{number}": name for number, name in enumerate(columns, 1)}
     names = [known.get(name, f"hidden {name}") for name in answer.get_node_names()]
-    ends, left, edges = marks(answer, names), list(range(len(names))), []
-    arrows, linked = ends & ~ends.T, ends | ends.T
+    edges = [(names[a], names[b]) for a, b in np.argwhere(extension(marks(answer, names)))]
+    return Graph(edges, latents=[name for name in names if name not in columns])
+
+
+def extension(ends: np.ndarray) -> np.ndarray:
+    """Dor and Tarsi's DAG for some ``marks``, which keeps their arrows as far as can be."""
+    arrows, linked, left = ends & ~ends.T, ends | ends.T, np.ones(len(ends), bool)
+    dag = np.zeros_like(ends)
 
     def objections(node: int) -> tuple[bool, bool]:
-        """To making it a sink, as in Dor and Tarsi's extension."""
-        near = [other for other in left if linked[node, other]]
+        near = np.flatnonzero(linked[node] & left)
         loose = (other for other in near if not arrows[other, node])
         collider = any(not linked[a, b] for a in loose for b in near if a != b)
         return bool(arrows[node, left].any()), collider
 
-    while left:
-        left.remove(sink := min(left, key=objections))
-        edges += [(names[other], names[sink]) for other in left if linked[other, sink]]
-    return Graph(edges, latents=[name for name in names if name not in columns])
+    while left.any():
+        left[sink := min(np.flatnonzero(left).tolist(), key=objections)] = False
+        dag[:, sink] = linked[sink] & left
+    return dag

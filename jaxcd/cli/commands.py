@@ -85,7 +85,7 @@ def _search(options: Namespace) -> _Output:
     from jaxcd.searches import check_width
 
     knowledge, table = inputs.knowledge(options), inputs.table(options)
-    check_width(table.shape[1])
+    check_width(table.shape[1], options.model)
     return _reported(
         jaxcd.search(
             inputs.covariance(options, table),
@@ -108,11 +108,11 @@ def _sample(options: Namespace) -> _Output:
         kinds=inputs.kinds(options, table),
         prior=prior(**_some(options, " ".join(prior._fields))),
         screen=False,
-        **_some(options, "max_latents"),
+        **_some(options, "max_latents interventions"),
         progress=not options.quiet,
         **_some(options, "chains warmup draws max_sweeps time_limit likelihood checkpoint seed"),
     )
-    return _reported(posterior, table)
+    return _reported(posterior, table[list(posterior.names)])
 
 
 def _fit(options: Namespace) -> _Output:

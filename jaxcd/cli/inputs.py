@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jaxcd import datasets
-from jaxcd.data import screening
+from jaxcd.data import interventions, screening
 from jaxcd.data.covariance import Covariance, summarise
-from jaxcd.errors import DataError, check_known, listing
+from jaxcd.errors import DataError, check_distinct, check_known, listing
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.io import files, formats, tables
@@ -22,9 +22,16 @@ from jaxcd.io.delimited import Dialect
 def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
     """Summarise a ``table``."""
     if options.num_samples is None:
-        declared = kinds(options, frame)
-        return summarise(frame, missing=options.missing, ranks=options.ranks, kinds=declared)
-    for name in ("ranks", "kinds"):
+        frame, set_cells = interventions.split(frame, options.interventions)
+        return summarise(
+            frame,
+            missing=options.missing,
+            ranks=options.ranks,
+            kinds=kinds(options, frame),
+            set_cells=set_cells,
+            wide=options.command != "fit",
+        )
+    for name in ("ranks", "kinds", "interventions"):
         if vars(options)[name]:
             raise DataError(f"--{name} needs rows of observations, not a matrix.")
     return Covariance(frame, options.num_samples)
@@ -41,7 +48,7 @@ def kinds(options: Namespace, frame: pd.DataFrame) -> dict[str, str]:
 
 
 def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFrame:
-    """The chosen columns, or their matrix. ``needed`` are those of a model that lists its own."""
+    """The chosen columns and any targets, or a matrix. ``needed`` are those that a model lists."""
     is_matrix = options.num_samples is not None
     if options.example:
         frame = datasets.load(options.example)
@@ -50,6 +57,12 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
         frame = tables.read_table(options.file, Dialect(**given, triangle=is_matrix))
     if is_matrix or list(frame.iloc[: frame.shape[1], 0]) == list(frame.columns[1:]):
         frame = tables.as_matrix(frame)
+
+    targets = None
+    if options.interventions and not is_matrix:
+        check_known([options.interventions], list(frame.columns))
+        check_distinct([name for name in frame.columns if name == options.interventions])
+        targets = frame.pop(options.interventions)
 
     names = list(frame.columns)
     labels = [] if is_matrix or options.columns or needed else screening.label_columns(frame)
@@ -76,7 +89,7 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
         by_rank = vars(options).get("ranks") or vars(options).get("likelihood") == "rank"
         named = Namespace(kinds=[word for word in options.kinds or () if "=" in word])
         screening.screen(frame, kinds(named, frame), labels=False, wild=not by_rank)
-    return frame
+    return frame if targets is None else frame.assign(**{options.interventions: targets})
 
 
 def knowledge(options: Namespace) -> Knowledge | None:

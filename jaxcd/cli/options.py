@@ -154,6 +154,11 @@ def _add_input(parser: argparse.ArgumentParser, summarised: bool) -> None:
         metavar="[NAME=]KIND",
         help="continuous, ordinal, discrete or nominal, for all columns or some: site=nominal",
     )
+    add(
+        "--interventions",
+        metavar="NAME",
+        help="the column that names the variable which an experiment set in each row",
+    )
     add("--sheet", metavar="NAME", help="of a workbook that has several")
     add("--separator", type=_separator, metavar="MARK", help="between cells: one character, or tab")
     add("--header", type=_header, metavar="ROW", help="the row that holds the names, or none")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxcd.data import columns as column_checks
+from jaxcd.data import interventions as experiments
 from jaxcd.data import kinds as column_kinds
 from jaxcd.data import screening, unrestricted
-from jaxcd.data.definiteness import checked, refuse_dependence, standardise
+from jaxcd.data.definiteness import checked, refuse_dependence, refuse_pairs, standardise
+from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Indicators, Kinds
 from jaxcd.data.missing import IncompleteRows
+from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.data.unrestricted import LEAST_SHARED, Unrestricted
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
 
@@ -23,6 +27,8 @@ _MOST_CELLS_RESAMPLED = 5 * 10**6
 _RESAMPLING_TRIALS = 20
 _AMPLE_ROWS = 100_000
 _MARGIN_POINTS = 2000
+# For no more rows than columns: the fewest rows, and the ridge that makes the matrix invertible.
+_FEWEST_WIDE, _RIDGE = 10, 1e-7
 
 
 class Covariance:
@@ -58,6 +64,11 @@ class Covariance:
     #: With gaps: the rows that have both of two columns, and the estimate behind the matrix.
     shared: Float[np.ndarray, "measured measured"] | None = None
     estimate: Unrestricted | None = None
+    #: With experiments: the variables that they set, in groups that were always set together; the
+    #: cells of ``rows`` that they set; and the correlations for each variable's regression.
+    targets: tuple[tuple[str, ...], ...] = ()
+    set_cells: Bool[np.ndarray, "rows measured"] | None = None
+    tables: RegressionTables | None = None
 
     def __init__(
         self, matrix: ArrayLike, num_samples: float, *, names: Iterable[object] | None = None
@@ -93,6 +104,7 @@ class Covariance:
         missing: str = "em",
         ranks: bool = False,
         kinds: Kinds = None,
+        interventions: Interventions = None,
         screen: bool = True,
     ) -> "Covariance":
         """Summarise a table with a row for each observation, and keep the rows.
@@ -101,14 +113,14 @@ class Covariance:
         The sample size is then the harmonic mean, over pairs of columns, of the rows that
         have both. ``missing="listwise"`` drops incomplete rows, as lavaan does.
         ``ranks=True`` replaces each column by its normal scores first. The matrix is always
-        Pearson's, and ``kinds`` is passed on to the calls that take this summary.
+        Pearson's. ``kinds`` and ``interventions`` are passed on to the calls that take it.
 
         Row labels, missing codes and wild values are refused, unless ``screen`` is false.
         """
-        frame = column_checks.as_frame(data)
+        frame, set_cells = experiments.split(column_checks.as_frame(data), interventions)
         if screen:
             screening.screen(frame, kinds, labels=True, wild=not ranks)
-        result = summarise(frame, missing=missing, ranks=ranks, kinds=kinds)
+        result = summarise(frame, missing=missing, ranks=ranks, kinds=kinds, set_cells=set_cells)
         if result.shared is not None and result.unseen_pairs:
             pair = result.unseen_pairs[0]
             raise DataError(
@@ -122,6 +134,26 @@ class Covariance:
     def num_rows(self) -> float:
         """The observations, complete or not."""
         return self.num_samples if self.rows is None else len(self.rows)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are no more rows than variables."""
+        return self.num_samples <= len(self.names)
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the matrix has a likelihood as a whole, and not only for each regression."""
+        return not (self.is_wide or self.targets)
+
+    def require_joint(self) -> None:
+        """Raise unless it has, as a model with latents, covariances or constraints needs."""
+        remedy = " A DAG without latents takes fewer, in score or search(model='observed')."
+        _check_enough_rows(self.num_samples, self.names, remedy=remedy)
+        if self.targets:
+            raise DataError(
+                "interventions goes with DAGs that have no latents, covariances or constraints. "
+                "Use model='observed', or for hidden causes sample(max_latents=...)."
+            )
 
     @property
     def ample_rows(self) -> Float[np.ndarray, "rows measured"]:
@@ -164,8 +196,12 @@ class Covariance:
         kept = sum(indicators.values(), tuple(name for name in names if name not in indicators))
         index = [self.names.index(name) for name in kept]
         cells = np.ix_(index, index)
+        targets = (tuple(name for name in group if name in kept) for group in self.targets)
         return self.replaced(
-            matrix=Covariance(self.matrix[cells], self.num_samples, names=kept).matrix,
+            matrix=of_matrix(self.matrix[cells], self.num_samples, kept).matrix,
+            targets=tuple(filter(None, targets)),
+            set_cells=None if self.set_cells is None else self.set_cells[:, index],
+            tables=self.tables and self.tables.select(index),
             names=kept,
             means=self.means[index],
             own_spread=None if self.own_spread is None else self.own_spread[index],
@@ -218,7 +254,7 @@ class Covariance:
 
     def refreshed(self) -> "Covariance":
         """A selection from incomplete rows, estimated anew from its own columns."""
-        if self.rows is None or self.shared is None or self.estimate:
+        if self.rows is None or self.shared is None or self.estimate or self.tables:
             return self
         anew = of_rows(self.rows[~np.isnan(self.rows).all(1)], self.names)
         return self.replaced(**_own(anew), means=anew.means)
@@ -237,7 +273,8 @@ class Covariance:
     def resampled(self, generator: np.random.Generator) -> "Covariance":
         """The covariance of a bootstrap sample of the rows, or else a Wishart draw."""
         size = self.num_samples
-        if self.rows is None or not self.resamples_rows:
+        if self.rows is None or (self.is_joint and not self.resamples_rows):
+            self.require_joint()
             lower = np.tril(generator.normal(size=self.matrix.shape), -1)
             lower += np.diag(np.sqrt(generator.chisquare(size - 1 - np.arange(len(lower)))))
             root = np.linalg.cholesky(self.matrix) @ lower
@@ -246,8 +283,11 @@ class Covariance:
         for _ in range(_RESAMPLING_TRIALS):
             # A rare answer may be left out, so that its column is constant.
             with suppress(DataError):
-                rows = generator.choice(self.rows, len(self.rows))
-                return self.replaced(**_own(of_rows(rows, self.names)))
+                index = generator.choice(len(self.rows), len(self.rows))
+                drawn = self.replaced(**_own(of_rows(self.rows[index], self.names, self.is_wide)))
+                return _with_experiments(
+                    drawn, None if self.set_cells is None else self.set_cells[index]
+                )
         raise DataError(
             f"Too few distinct rows to resample: {size:,.0f} for {len(self.names)} columns."
         )
@@ -260,17 +300,25 @@ type Data = Covariance | pd.DataFrame | ArrayLike
 
 
 def as_covariance(
-    data: Data, names: Sequence[str] | None = None, *, ranks: bool = False, kinds: Kinds = None
+    data: Data,
+    names: Sequence[str] | None = None,
+    *,
+    ranks: bool = False,
+    kinds: Kinds = None,
+    interventions: Interventions = None,
+    wide: bool = False,
 ) -> Covariance:
     """Summarise any accepted form of data, keeping only the named columns, in data order."""
     if not isinstance(data, Covariance):
-        frame = column_checks.as_frame(data)
+        frame, set_cells = experiments.split(column_checks.as_frame(data), interventions)
         declared = column_kinds.declared(kinds, list(frame))
         chosen = frame if names is None else frame[_in_order(names, list(frame))]
         if not isinstance(kinds, str):
             kinds = {name: kind for name, kind in declared.items() if name in chosen}
         screening.screen(chosen, kinds, labels=names is None, wild=not ranks)
-        return summarise(chosen, ranks=ranks, kinds=kinds)
+        return summarise(chosen, ranks=ranks, kinds=kinds, set_cells=set_cells, wide=wide)
+    if interventions is not None:
+        raise DataError("interventions goes with the rows. Pass it to Covariance.from_data.")
     if ranks or (kinds is not None and data.rows is None):
         raise DataError(
             f"{'ranks' if ranks else 'kinds'} needs rows of observations, not a matrix."
@@ -284,9 +332,15 @@ def as_covariance(
 
 
 def summarise(
-    frame: pd.DataFrame, *, missing: str = "em", ranks: bool = False, kinds: Kinds = None
+    frame: pd.DataFrame,
+    *,
+    missing: str = "em",
+    ranks: bool = False,
+    kinds: Kinds = None,
+    set_cells: pd.DataFrame | None = None,
+    wide: bool = False,
 ) -> Covariance:
-    """``Covariance.from_data``, which here allows pairs that were never seen together."""
+    """``Covariance.from_data``, but for pairs never seen together, and perhaps a ``wide`` table."""
     check_choice("missing", missing, ("em", "listwise"))
     declared = column_kinds.of_frame(frame, kinds)
     table, indicators = column_kinds.with_indicators(frame, declared)
@@ -301,15 +355,19 @@ def summarise(
             table, indicators = column_kinds.with_indicators(frame[~unusable], declared)
             values = column_checks.numbers(table)
     names, gaps = tuple(table.columns), absent.sum()
-    _check_enough_rows(len(values), names, f" ({dropped} incomplete rows dropped)" * bool(dropped))
-    margins = {}
+    if not (wide and len(values) >= _FEWEST_WIDE):
+        remark = f" ({dropped} incomplete rows dropped)" * bool(dropped)
+        _check_enough_rows(len(values), names, remark)
+    marks, margins = experiments.cells(set_cells, names, ~unusable), {}
     if ranks:
         values, raw = column_checks.normal_scores(values).copy(), values
+        values = values if marks is None else experiments.mixture_scores(values, marks)
         for name, own, scores in zip(names, raw.T, values.T, strict=True):
             levels, first = np.unique(own, return_index=True)
             some = np.linspace(0, np.isfinite(levels).sum() - 1, _MARGIN_POINTS).astype(int)
             margins[name] = np.stack([levels, scores[first]])[:, np.unique(some)]
-    result, words = of_rows(values, names), column_checks.word_pairs(table)
+    result, words = of_rows(values, names, wide), column_checks.word_pairs(table)
+    result = _with_experiments(result, marks)
     notes = (
         frame.attrs.get("note", ""),
         column_checks.coding_note(words),
@@ -317,6 +375,7 @@ def summarise(
         f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {len(values):,} rows "
         "are used." * bool(gaps),
         result.note,
+        marks is not None and experiments.sentence(marks, names),
     )
     return result.replaced(
         note=" ".join(filter(None, notes)),
@@ -329,9 +388,49 @@ def summarise(
     )
 
 
-def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> Covariance:
-    """The covariance of rows of numbers. It takes the array over."""
-    absent = np.isnan(values)
+def of_matrix(matrix: np.ndarray, num_samples: float, names: Sequence[str]) -> Covariance:
+    """A positive definite matrix, however few rows it came from."""
+    enough = max(num_samples, len(names) + 1)
+    return Covariance(matrix, enough, names=names).replaced(num_samples=num_samples)
+
+
+def regression_tables(
+    values: Float[np.ndarray, "rows columns"],
+    set_cells: Bool[np.ndarray, "rows columns"],
+    names: Sequence[str],
+) -> RegressionTables:
+    """The tables of rows of numbers, of which experiments set some cells."""
+
+    def summary(rows: np.ndarray, kept: np.ndarray) -> Covariance:
+        return of_rows(rows[~np.isnan(rows).all(1)], list(compress(names, kept)), True, True)
+
+    return RegressionTables.of(values, set_cells, summary)
+
+
+def _with_experiments(covariance: Covariance, set_cells: np.ndarray | None) -> Covariance:
+    if set_cells is None:
+        return covariance
+    assert covariance.rows is not None
+    return covariance.replaced(
+        targets=experiments.targets(set_cells, covariance.names),
+        set_cells=set_cells,
+        tables=regression_tables(covariance.rows, set_cells, covariance.names),
+        estimate=None,
+    )
+
+
+def of_rows(
+    values: Float[np.ndarray, "rows columns"],
+    names: Sequence[str],
+    wide: bool = False,
+    ridge: bool = False,
+) -> Covariance:
+    """The covariance of rows of numbers. It takes the array over.
+
+    A ``wide`` table may have fewer rows than columns, and then gets a ``ridge``: one so slight that
+    it changes no regression on a few columns.
+    """
+    absent, wide = np.isnan(values), wide and len(values) <= len(names)
     seen = ~absent.all(0)
     spans = np.fmax.reduce(values, 0) - np.fmin.reduce(values, 0)
     column_checks.refuse_constant(~seen | (spans == 0), names)
@@ -339,8 +438,17 @@ def of_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> 
         # In place, where np.cov would copy a large table.
         values = np.subtract(values, means := values.mean(0), out=values)
         matrix = values.T @ values / (len(values) - 1)
-        return Covariance(matrix, len(values), names=names).replaced(rows=values, means=means)
+        if wide and not ridge:
+            refuse_pairs(matrix, names)
+        if wide or ridge:
+            matrix[np.diag_indices_from(matrix)] *= 1 + _RIDGE
+        else:
+            _check_enough_rows(len(values), names)
+        return of_matrix(matrix, len(values), names).replaced(rows=values, means=means)
 
+    if wide:
+        remedy = " A table without missing cells may have fewer, and so may any in sample."
+        _check_enough_rows(len(values), names, remedy=remedy)
     rows, note = IncompleteRows(values), ""
     if (few := np.diag(rows.shared) < LEAST_SHARED).any():
         scarce = listing(name for name, lacking in zip(names, few, strict=True) if lacking)
@@ -379,9 +487,11 @@ def _in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:
     return [column for column in dict.fromkeys(columns) if column in names]
 
 
-def _check_enough_rows(num_rows: float, names: Sequence[str], remark: str = "") -> None:
+def _check_enough_rows(
+    num_rows: float, names: Sequence[str], remark: str = "", remedy: str = ""
+) -> None:
     if num_rows <= len(names):
         raise DataError(
             f"Too few rows: {num_rows:g}{remark} for the {len(names)} columns {listing(names)}. "
-            f"At least {len(names) + 1} are needed; add rows or choose fewer columns."
+            f"At least {len(names) + 1} are needed; add rows or choose fewer columns.{remedy}"
         )

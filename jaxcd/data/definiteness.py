@@ -50,6 +50,12 @@ def checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
     return (matrix + matrix.T) / 2
 
 
+def refuse_pairs(matrix: np.ndarray, names: Sequence[str]) -> None:
+    """Raise if one column is a copy of another, in a matrix that is singular anyway."""
+    for pair in np.argwhere(np.triu(np.abs(standardise(matrix)), 1) > 1 - _LEAST_EIGENVALUE)[:1]:
+        checked(matrix[np.ix_(pair, pair)], [names[index] for index in pair])
+
+
 def refuse_dependence(matrix: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:
     """Raise if the columns that make an estimate singular are dependent in enough whole rows."""
     correlation = standardise(matrix)

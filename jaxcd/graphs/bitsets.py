@@ -111,20 +111,21 @@ def subsets(bits: int) -> Iterator[int]:
 
 def as_matrix(parents: Sequence[int]) -> Bool[np.ndarray, "nodes nodes"]:
     """The adjacency matrix."""
-    adjacency = np.zeros((len(parents),) * 2, bool)
-    for node, bits in enumerate(parents):
-        adjacency[list(members(bits)), node] = True
-    return adjacency
+    size, length = len(parents), -(-len(parents) // 8)
+    packed = b"".join(int(bits).to_bytes(length, "little") for bits in parents)
+    rows = np.frombuffer(packed, np.uint8).reshape(size, length)
+    return np.unpackbits(rows, 1, size, "little").T.astype(bool, order="C")
 
 
 def from_matrix(adjacency: Bool[np.ndarray, "nodes nodes"]) -> Parents:
     """The inverse of ``as_matrix``."""
-    return tuple(as_set(np.flatnonzero(column)) for column in adjacency.T)
+    rows = np.packbits(adjacency.T != 0, 1, "little")
+    return tuple(int.from_bytes(row.tobytes(), "little") for row in rows)
 
 
 def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "nodes nodes"]:
     """Whether a directed path leads from each node to each other."""
     reach = dag.astype(np.float32)
-    for _ in range(len(dag).bit_length()):
+    for _ in range(len(dag).bit_length() * bool(dag.any())):
         reach = np.minimum(reach + reach @ reach, 1)
     return reach > 0

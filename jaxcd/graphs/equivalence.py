@@ -56,15 +56,18 @@ def cpdag(
     return CPDAG(tuple(sorted(arrows - hidden)), tuple(sorted(loose)))
 
 
-def class_keys(dags: Bool[np.ndarray, "batch nodes nodes"]) -> UInt8[np.ndarray, "batch bytes"]:
+def class_keys(
+    dags: Bool[np.ndarray, "batch nodes nodes"], settled: np.ndarray | bool = False
+) -> UInt8[np.ndarray, "batch bytes"]:
     """A row for each DAG, equal exactly for Markov-equivalent ones.
 
     It holds the skeleton and the edges that take part in a collider, which together fix the
-    colliders (Verma and Pearl, 1990).
+    colliders (Verma and Pearl, 1990). ``settled`` marks the pairs whose direction an experiment
+    tells, which counts too (Hauser and Bühlmann, 2012).
     """
     skeleton = dags | dags.transpose(0, 2, 1)
     apart = ~skeleton & ~np.eye(dags.shape[1], dtype=bool)
-    collides = dags & (apart.astype(np.float32) @ dags.astype(np.float32) > 0)
+    collides = dags & (settled | (apart.astype(np.float32) @ dags.astype(np.float32) > 0))
     both = np.concatenate([skeleton, collides], axis=1)
     return np.packbits(both.reshape(len(dags), 2 * dags.shape[1] ** 2), axis=1)
 

@@ -56,6 +56,12 @@ class Assumptions(NamedTuple):
     measured_causes: bool = False
     #: With those, the links that some structure with the same fit lacks.
     disputed: tuple[Edge, ...] = ()
+    #: The variables that experiments set, in groups that were always set together.
+    targets: tuple[tuple[str, ...], ...] = ()
+
+    def settles(self, first: str, second: str) -> bool:
+        """Whether some experiment set just one of the two, and so tells their link's direction."""
+        return any((first in group) != (second in group) for group in self.targets)
 
 
 _NOTHING = Assumptions()
@@ -64,6 +70,7 @@ _NOTHING = Assumptions()
 def identified(graph: Graph, assumed: Assumptions) -> CPDAG:
     """The equivalence class; ``by_covers``, that of a hierarchy after the atomic operator."""
     known, whole = _given(graph, assumed), graph.atomic() if assumed.by_covers else graph
+    known += [edge for edge in graph.edges if assumed.settles(*edge)]
     if not (known or assumed.measured_causes or (graph.covariances and not assumed.written)):
         return whole.cpdag()
     edges, confounded = whole.absorbed()
@@ -131,11 +138,14 @@ def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
 
     remarks = {}
     by_data = set(identified(graph, assumed._replace(knowledge=Knowledge())).directed)
+    unaided = assumed.targets and set(identified(graph, assumed._replace(targets=())).directed)
     for link in links:
         if (ends := link[::2]) in knowledge.required:
             remarks[link] = "required by the knowledge"
         elif link.mark == "->" and knowledge and (knowledge.directs(*ends) or ends not in by_data):
             remarks[link] = "direction from the knowledge"
+        elif link.mark == "->" and assumed.targets and ends not in unaided:
+            remarks[link] = "direction from the experiments"
         elif any({unit[a], unit[b]} == set(ends) for a, b in assumed.doubtful):
             remarks[link] = "direction in doubt"
     vague = factors.keys() - {cover[0] for cover in covers if len(cover) == 1}

@@ -35,7 +35,12 @@ def upgraded(name: str, parts: Parts, version: int) -> tuple[str, Parts]:
         name = _NAMES[name]
         parts = parts | (_to_2(name, parts) if version < 2 else {})
         parts |= _to_3(name, parts)
-    return name, parts | (_to_4(name, parts) if version < 4 else {})
+    if version < 4:
+        parts = parts | _to_4(name, parts)
+    # Up to version 4 there were no experiments.
+    if version < 5 and name in ("assumptions", "covariance", "posterior"):
+        parts = parts | {"targets": (), "tables": None}
+    return name, parts
 
 
 def _to_2(name: str, parts: Parts) -> Parts:

@@ -16,7 +16,8 @@ from scipy import sparse
 from jaxcd.bayes.draws import Draws
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.bayes.runs import Plan, Run
-from jaxcd.data.covariance import Covariance
+from jaxcd.data.covariance import Covariance, of_matrix
+from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.graphs.constraints import Constraints, Parameter
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import Assumptions
@@ -29,7 +30,7 @@ from jaxcd.sem.parameters import Parameters
 from jaxcd.sem.path_model import PathModel
 from jaxcd_kernels.bayes.sampler import State
 
-VERSION = 4
+VERSION = 5
 
 
 class Record(NamedTuple):
@@ -54,7 +55,7 @@ def _graph(uses_every_column: bool, measured: Any, **parts: Any) -> Graph:
 
 
 def _covariance(matrix: np.ndarray, num_samples: float, names: Any, **rest: Any) -> Covariance:
-    return Covariance(matrix, num_samples, names=names).replaced(**rest)
+    return of_matrix(matrix, num_samples, names).replaced(**rest)
 
 
 def _sparse(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:
@@ -79,13 +80,15 @@ RECORDS = {
     "constraint": _record(Parameter, "is_path first second value label start automatic"),
     "knowledge": _record(Knowledge, "required forbidden tiers together apart"),
     "assumptions": _record(
-        Assumptions, "by_covers roots knowledge written doubtful measured_causes disputed"
+        Assumptions, "by_covers roots knowledge written doubtful measured_causes disputed targets"
     ),
     "covariance": _record(
         Covariance,
-        "matrix num_samples names note columns indicators means own_spread words margins",
+        "matrix num_samples names note columns indicators means own_spread words margins "
+        "targets tables",
         _covariance,
     ),
+    "regression_tables": _record(RegressionTables, "matrices spreads table shares"),
     "path_model": _record(PathModel, "paths covarying weights noise"),
     "parameters": _record(Parameters, "model units means figures labels"),
     "fit": _record(
@@ -113,5 +116,7 @@ RECORDS = {
         "global_variance edge_probability hub_probability",
     ),
     "run": _record(Run, "plan fingerprint states width parts sweeps thinning next_look finished"),
-    "posterior": _record(Posterior, "names num_samples likelihood knowledge run kinds note"),
+    "posterior": _record(
+        Posterior, "names num_samples likelihood knowledge run kinds note targets"
+    ),
 }

@@ -7,6 +7,7 @@ from numbers import Real
 
 import numpy as np
 from jaxtyping import Bool
+from scipy.special import betaincinv
 
 from jaxcd.data.covariance import Covariance
 from jaxcd.errors import DataError, listing
@@ -18,6 +19,7 @@ from jaxcd.statistics.suited import Statistics
 # the median column's: as an item of a latent, and in any graph.
 _WEAK_ITEM, _WEAK = (0.5, 0.2), (0.1, 0.2)
 _MIN_EFFECT = 0.1
+_FALSE_ALARM = 0.05
 # A matrix from so many rows stands for a population, of which every effect is wanted.
 _POPULATION = 10**6
 
@@ -72,7 +74,7 @@ class Criterion:
         problem = self.problem = self.pearson.on(self._matrix(statistics))
         problem.log_samples = math.log(strong.pearson.num_samples)
         problem.prior = StructurePrior.default(
-            table.owners, table.is_indicator, pair_scale, problem.log_samples
+            table.owners, table.is_indicator, pair_scale, problem.log_samples, _sparsity(table)
         )
         most = most_evidence(self._min_effect, problem.log_samples, problem.prior)
         problem.num_samples = min(evidence := strong.pearson.num_rows / strong.scale, most)
@@ -122,4 +124,20 @@ class Criterion:
 def _weak(statistics: Statistics, least: tuple[float, float]) -> Bool[np.ndarray, " measured"]:
     weak = (least > statistics.reliability.T).any(1) | statistics.redundant
     # Some columns must remain to set the scale.
-    return weak & ~weak.all()
+    return weak & ~weak.all() & statistics.pearson.is_joint
+
+
+def _sparsity(table: Covariance) -> float:
+    """For a wide table: the pairs, over the fewest edges that its clear correlations need.
+
+    There the usual price would admit a false edge for every fifty columns or so.
+    """
+    if not table.is_wide:
+        return 0.0
+    # It is slow to import.
+    from scipy.sparse.csgraph import connected_components
+
+    pairs = math.comb(len(table.names), 2)
+    least = betaincinv((table.num_samples - 2) / 2, 0.5, _FALSE_ALARM / pairs)
+    groups = connected_components(1 - table.correlation**2 < least, directed=False)[0]
+    return pairs / max(len(table.names) - groups, 1)

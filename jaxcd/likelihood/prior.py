@@ -40,7 +40,12 @@ class StructurePrior(NamedTuple):
 
     @classmethod
     def default(
-        cls, owners: np.ndarray, nominal: np.ndarray, pair_scale: np.ndarray, log_samples: float
+        cls,
+        owners: np.ndarray,
+        nominal: np.ndarray,
+        pair_scale: np.ndarray,
+        log_samples: float,
+        sparsity: float = 0.0,
     ) -> "StructurePrior":
         """The prior of ``criterion="auto"``, for m columns.
 
@@ -51,9 +56,10 @@ class StructurePrior(NamedTuple):
         log n included, rises in proportion.
 
         ``owners`` gives the column for which each variable stands. The indicators of a ``nominal``
-        one share its edge.
+        one share its edge. ``sparsity`` is the number of pairs for each edge, and replaces m where
+        it is known to be greater.
         """
-        size, edge = len(owners), 2 * math.log(owners.max() + 1)
+        size, edge = len(owners), 2 * math.log(max(owners.max() + 1, sparsity))
         counts = np.arange(1, size + 1)
         gain = 2 * (np.log(_CONCENTRATION / (1 + (counts >= _LONG))) + gammaln(counts))
         groups = np.maximum(counts * (gain / counts).max() - gain, 0) + counts * edge / 2

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jaxcd.data.covariance import Covariance
+from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.likelihood.prior import StructurePrior
 from jaxcd_kernels.dag.regression import subset_log_determinants
 
@@ -30,14 +31,18 @@ class Problem:
         #: The weight of the discrepancy, and the price of a parameter.
         self.num_samples = float(covariance.num_samples)
         self.log_samples = math.log(self.num_samples)
-        units = 2 * np.log(covariance.spread).sum() + self.num_measured * math.log(2 * math.pi)
+        variances = 2 * math.pi * (covariance.spread * self.tables.own_spreads) ** 2
+        units = self.tables.shares @ (np.log(variances) + 1) - self.num_measured
         #: The ``-2 log L`` of a perfect fit.
         self.saturated = self.num_samples * (self.least_deviance + float(units))
         self.prior = StructurePrior.flat(self.num_measured)
 
     def _take(self, covariance: Covariance) -> None:
         self.covariance, self.correlation = covariance, covariance.correlation
+        self.tables = covariance.tables or RegressionTables.single(self.correlation)
         self.least_deviance = float(np.linalg.slogdet(self.correlation)[1]) + len(self.correlation)
+        if covariance.tables:
+            self.least_deviance = covariance.tables.least_deviance()
         vars(self).pop("subset_table", None)
 
     def on(self, covariance: Covariance) -> "Problem":
@@ -56,12 +61,15 @@ class Problem:
 
     def fingerprint(self) -> np.ndarray:
         """What identifies the data, rounded so that hosts which sum in another order agree."""
-        return np.append(self.covariance.matrix, self.num_samples).astype(np.float32)
+        extra = self.covariance.tables.shares if self.covariance.tables else []
+        return np.append(self.covariance.matrix, [self.num_samples, *extra]).astype(np.float32)
 
     def sorted(self) -> tuple["Problem", Int[np.ndarray, " measured"]]:
         """The problem with the most predictable columns first, and the variables' old positions."""
         covariance = self.covariance.replaced(rows=None)
-        strength = np.log(np.diag(np.linalg.inv(self.correlation))).round(8)
+        # In a wide table the others predict any column, unless they are seen through noise.
+        noisy = self.correlation + covariance.is_wide * np.eye(self.num_measured)
+        strength = np.log(np.diag(np.linalg.inv(noisy))).round(8)
         of_name = dict(zip(covariance.names, strength, strict=True))
         ranked = sorted(covariance.columns, key=lambda name: (-of_name.get(name, -math.inf), name))
         problem = self.on(covariance.select(ranked))

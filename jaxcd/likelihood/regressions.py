@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcd.likelihood.decomposable import stacked
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import devices, dispatch
 from jaxcd_kernels.dag import local_scores
@@ -19,6 +20,7 @@ def table_for(problem: Problem, num_graphs: int) -> Float[Array, " subsets"] | N
     """The table of every subset, if it costs less than regressing this many graphs."""
     size = problem.num_measured
     wanted = size <= _MOST_TABULATED and 8 * size * num_graphs > max(2**size, 2**16)
+    wanted &= problem.covariance.tables is None
     return dispatch.place(problem.subset_table) if wanted else None
 
 
@@ -33,8 +35,13 @@ def deviances(
     table: Float[Array, " subsets"] | None,
 ) -> tuple[Float[np.ndarray, " batch"], Int[np.ndarray, " batch"]]:
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
-    data = Correlations(problem.correlation, None, table)  # type: ignore[arg-type]
-    return over_graphs(local_scores.deviances, adjacency, data)
+    data, shares = stacked(problem.tables)._replace(table=table), problem.tables.shares
+    deviance, num_edges = over_graphs(local_scores.deviances, adjacency, data, shares)
+    if not problem.covariance.is_joint:
+        # With so many parents a regression leaves no residual, and has no likelihood.
+        rows = (shares * problem.covariance.num_samples).round()
+        deviance[((adjacency.sum(1) >= rows - 1) & (rows > 0)).any(1)] = np.inf
+    return deviance, num_edges
 
 
 def totals(data: Any, terms: Any, adjacency: np.ndarray) -> Float[np.ndarray, " batch"]:

@@ -30,6 +30,7 @@ _BY_BIC = ("bic", "dimension")
 _HEADINGS = {"p_value": "p", "ci_lower": "95% from", "ci_upper": "to"}
 _GRADES = {
     "untestable": "The model has no degrees of freedom left, so its fit cannot be tested.",
+    "by parts": "With experiments, or more columns than rows, there is no test of the whole model.",
     "good": "The model fits well by the usual cut-offs.",
     "moderate": "The fit is moderate: the model leaves some of the correlations unexplained.",
     "poor": "The fit is poor: the model does not account for the correlations. Read it with care.",
@@ -93,7 +94,8 @@ def _cautions(fit: FitResult, num_near_ties: int = 0) -> str:
     table = fit.parameters
     paths = table["standardised"][(table["kind"] == "regression") & table["std_error"].notna()]
     reasons = {
-        "it may be noise, as independent columns fit as well": fit.solution.is_noise(fit.dimension),
+        "it may be noise, as independent columns fit as well": fit.covariance.is_joint
+        and fit.solution.is_noise(fit.dimension),
         f"the fit is poor (CFI {index['cfi']:.2f}, RMSEA {index['rmsea']:.3f})": _grade(fit)
         == "poor",
         f"it is a near tie, as {ties} within {NEAR_TIE}": num_near_ties,
@@ -170,6 +172,8 @@ def _proof(result: SearchResult) -> str:
         return "proven best"
     if result.model in _FREE_LOADINGS:
         return f"the best of {count} fits in a local search, which proves nothing"
+    if not result.fit.covariance.is_joint:
+        return "the best found, not proven best"
     return (
         f"the best found, not proven best: no structure scores below {result.lower_bound:.3f}, "
         f"a gap of {result.score - result.lower_bound:.1f}"
@@ -256,7 +260,7 @@ def _quality(fit: FitResult) -> Iterator[str]:
     manner = ["full information"] * fit.full_information + ["robust errors"] * bool(fit.kinds)
     yield f"Fit ({', '.join(manner)})" if manner else "Fit"
     yield f"  log-likelihood {fit.log_likelihood:.3f} with {fit.dimension} free parameters"
-    if index["df"]:
+    if index["df"] > 0:
         p_value = "p < 0.001" if index["p_value"] < 0.001 else f"p = {index['p_value']:.3f}"
         test = "scaled chi-square" if fit.kinds else "chi-square"
         yield f"  {test} {index['chi_square']:.2f} on {index['df']:.0f} df, {p_value}"
@@ -278,6 +282,8 @@ def _quality(fit: FitResult) -> Iterator[str]:
 
 def _grade(fit: FitResult) -> str:
     index = fit.indices
+    if not fit.covariance.is_joint:
+        return "by parts"
     if not index["df"]:
         return "untestable"
     if index["p_value"] > 0.05 or (index["cfi"] >= 0.95 and index["rmsea"] <= 0.06):

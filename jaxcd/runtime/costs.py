@@ -95,6 +95,11 @@ def tabu_step(num_measured: int, num_latents: int, num_moves: int) -> float:
     return 4e-4 + num_moves * (4e-8 * num_measured + 8e-8 * num_latents**2)
 
 
+def annealing_sweep(num_nodes: int) -> float:
+    """One compiled reinsertion of every variable."""
+    return num_nodes * (1e-4 + 1e-6 * num_nodes)
+
+
 def relaxation_step(num_measured: int) -> float:
     """One step of one restart of the continuous search."""
     return 1e-5 + 1e-7 * num_measured**2

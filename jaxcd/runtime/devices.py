@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -28,6 +28,14 @@ def devices() -> tuple[Any, ...]:
 def on_cpu() -> bool:
     """Whether work goes to the CPU."""
     return bool(devices()[0].platform == "cpu")
+
+
+def on_host() -> AbstractContextManager[Any]:
+    """Send work to the CPU if JAX has one. A long series of small steps is slower on a GPU."""
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:
+        return jax.default_device(devices()[0])
 
 
 def suited[Choice](cpu: Choice, gpu: Choice) -> Choice:

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxcd.data.columns import as_frame
 from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.graphs.graph import as_names
@@ -26,6 +27,7 @@ from jaxcd.searches.observed import ObservedSearch
 from jaxcd.searches.one_factor import OneFactorSearch
 from jaxcd.searches.search_result import SearchResult
 
+#: The most columns of a model with latents. One without takes as many as a table may have.
 MAX_VARIABLES = 200
 
 _CLASSES: dict[str, Any] = {
@@ -59,6 +61,7 @@ def search(
     seed: int = 0,
     criterion: str = "auto",
     kinds: Kinds = None,
+    interventions: Interventions = None,
     ranks: bool = False,
     bootstrap: int = 0,
     optimiser: Any = None,
@@ -88,6 +91,9 @@ def search(
     ``"discrete"`` or ``"nominal"``. ``"bic"`` is SALAD's score on the Pearson covariance, and
     ``"dimension"`` its score_dim, for a population covariance. However many rows there are,
     ``"auto"`` leaves out partial correlations under ``min_effect``, which is 0.1 by default.
+
+    ``"observed"`` also takes more columns than rows, and ``interventions``: a boolean table that is
+    true where an experiment set the cell, or the name of a column that holds each row's target.
 
     ``top`` runners-up are kept. ``ranks=True`` uses normal scores, for skewed columns.
     ``bootstrap`` searches that many resamples, to give the result's ``stability``.
@@ -130,11 +136,18 @@ def search(
             "or use the default criterion."
         )
     seconds = check_seconds(time_limit)
-    check_width(len(data.columns) if isinstance(data, Covariance) else as_frame(data).shape[1])
+    check_width(
+        len(data.columns) if isinstance(data, Covariance) else as_frame(data).shape[1], model
+    )
 
     with workers.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
-        rule = Criterion(as_covariance(data, ranks=ranks, kinds=kinds), criterion, min_effect)
+        table = as_covariance(
+            data, ranks=ranks, kinds=kinds, interventions=interventions, wide=True
+        )
+        if model != "observed":
+            table.require_joint()
+        rule = Criterion(table, criterion, min_effect)
         if kind.has_latents and not (covariates or kind.measured_causes):
             rule = rule.for_items()
         wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
@@ -164,7 +177,7 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
     roots = tuple(dict.fromkeys(fit.assumed.roots + space.options.covariates))
     assumed = Assumptions(
         space.by_covers, roots, space.options.knowledge, measured_causes=space.measured_causes
-    )
+    )._replace(targets=rule.pearson.covariance.targets)
     equals = [other.graph for other in alternatives if abs(other.delta_bic) < _SAME_FIT]
     ties = [other.graph for other in alternatives if other.delta_score < NEAR_TIE]
     # The bounds take the matrix as given, and part of it is a guess if some pairs were never seen.
@@ -179,7 +192,7 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
         model=model,
         method=space.method,
         criterion=space.options.criterion,
-        statistics=rule.line,
+        statistics=f"{rule.line} {space.remark()}".strip(),
         max_latents=space.max_latents,
         num_candidates=space.leaderboard.num_fitted,
         class_size=space.class_size,
@@ -190,9 +203,10 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
     )
 
 
-def check_width(num_columns: int) -> None:
+def check_width(num_columns: int, model: str) -> None:
     """Raise if there are too many columns, before any time is spent on their missing cells."""
-    if num_columns > MAX_VARIABLES:
+    if num_columns > MAX_VARIABLES and model != "observed":
         raise DataError(
-            f"There are {num_columns} columns, and a search takes {MAX_VARIABLES} at most."
+            f"There are {num_columns} columns, and a search for latents takes {MAX_VARIABLES} at "
+            "most. model='observed' takes more."
         )

@@ -22,6 +22,8 @@ from jaxcd.sem.fit_result import FitResult
 # The finalists, the winner included, that are refitted by full information, and how closely.
 _CHECKED = 6
 _PRECISION = 0.01
+# Sandwich errors need a matrix over all parameters. Only a DAG without latents can be larger.
+_MOST_DESCRIBED_JOINTLY = 200
 
 
 class Finalist(NamedTuple):
@@ -96,6 +98,10 @@ def fitted(
     graph, estimate, plain_discrepancy = winner
     if criterion.statistics and criterion.weak.any():
         estimate = refit(Problem(criterion.statistics.covariance), winner)
+    if len(graph.measured) > _MOST_DESCRIBED_JOINTLY:
+        return fitting.by_regressions(
+            criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy
+        )
     in_time = monitor.has_time_for(_full_information_cost(criterion, estimate))
     return fitting.describe(
         criterion.pearson, graph, estimate, criterion.statistics, plain_discrepancy, in_time
@@ -114,7 +120,8 @@ def _full_information_cost(criterion: Criterion, estimate: Estimate) -> float:
 def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) -> list[float]:
     """The scores that the rows' own likelihood gives, if they are Gaussian but for their gaps."""
     covariance, prior = criterion.problem.covariance, criterion.problem.prior
-    if covariance.rows is None or not covariance.estimate or len(estimates) < 2:
+    large = len(covariance.columns) > _MOST_DESCRIBED_JOINTLY
+    if covariance.rows is None or not covariance.estimate or len(estimates) < 2 or large:
         return []
     rows, scale = IncompleteRows(covariance.rows), 1.0
     if criterion.statistics and criterion.statistics.kinds:

@@ -162,6 +162,10 @@ class ModelClass[Entry](ABC):
         """A finalist's fit to another matrix."""
         return estimation.of_graph(problem, finalist.graph)
 
+    def remark(self) -> str:
+        """What a reader must know of a limit that shaped the answer."""
+        return ""
+
     def wider_rival(self, pearson: Problem) -> Finalist | None:
         """A structure just outside the class, if one scores clearly better."""
         return None

@@ -7,6 +7,7 @@ remembered. Sets of variables are Python integers, with bit i for variable i.
 
 import math
 from collections.abc import Iterable, Iterator
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,15 @@ from jaxtyping import Float
 from scipy.linalg.lapack import dposv
 
 from jaxcd.data.definiteness import standardise
+from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.graphs.bitsets import Parents, as_matrix, from_matrix, is_acyclic, members
 from jaxcd.runtime import costs
 from jaxcd.searches.climbing import climb
 from jaxcd_kernels.dag.rules import EdgeRules
 
-_TIE = 1e-7
+TIE = 1e-7
 _SHRINKAGE = 1e-4
+_ALL_BUT_ROUNDING = 1 - 1e-12
 _MOST_REMEMBERED = 1_000_000
 
 
@@ -40,13 +43,20 @@ class Families:
 
     def __init__(
         self,
-        correlation: np.ndarray,
+        tables: np.ndarray | RegressionTables,
         num_samples: float,
         penalty: float | np.ndarray,
         rules: EdgeRules | None = None,
+        caps: np.ndarray | None = None,
     ) -> None:
-        self.correlation, self.num_samples, self.size = correlation, num_samples, len(correlation)
-        self.prices = np.broadcast_to(penalty, correlation.shape)
+        if not isinstance(tables, RegressionTables):
+            tables = RegressionTables.single(tables)
+        self.tables, self.size = tables, len(tables.table)
+        self.correlation = tables.matrices[tables.table[tables.shares.argmax()]]
+        #: Each variable's n, and the most parents that it may have.
+        self.weights = num_samples * tables.shares
+        self.caps = np.full(self.size, self.size) if caps is None else caps
+        self.prices = np.broadcast_to(penalty, self.correlation.shape)
         rules = rules or EdgeRules.free(self.size)
         #: For each variable: the parents that it must and may have, and what must precede it.
         self.required, self.allowed, self.before = (from_matrix(np.asarray(mask)) for mask in rules)
@@ -54,14 +64,15 @@ class Families:
         self.work = 0.0
         self._known: dict[tuple[int, int], tuple[float, list[int]]] = {}
 
-    def strata(self) -> list[np.ndarray]:
+    def strata(self, table: int) -> list[np.ndarray]:
         """For each set of nominal variables, the covariance of the others given them."""
-        return [self.correlation]
+        return [self.tables.matrices[table]]
 
     def permits(self, parents: Parents) -> bool:
         """Whether a graph is acyclic and respects the rules."""
         families = zip(parents, self.required, self.allowed, strict=True)
         ordered = is_acyclic([own | early for own, early in zip(parents, self.before, strict=True)])
+        ordered &= all(map(le, map(int.bit_count, parents), self.caps))
         return ordered and not any(own & ~may or must & ~own for own, must, may in families)
 
     def sorted(self, order: Iterable[int]) -> list[int]:
@@ -76,7 +87,7 @@ class Families:
 
     def toggles(self, node: int, parents: int) -> tuple[float, Float[np.ndarray, " nodes"]]:
         """A family's score, and its change on adding or dropping each other variable."""
-        return self._toggles(self.correlation, node, parents)
+        return self._toggles(self.tables.matrices[self.tables.table[node]], node, parents)
 
     def _toggles(self, covariance: np.ndarray, node: int, parents: int) -> tuple[float, np.ndarray]:
         self.work += costs.REGRESSION
@@ -94,8 +105,9 @@ class Families:
             penalty[index], paid = -prices, sum(prices.tolist())
         variance = cross[node]
         diagonal[node] = math.inf
-        change = self.num_samples * np.log1p(-(cross**2) / (diagonal * variance)) + penalty
-        return self.num_samples * math.log(variance) + paid, change
+        explained = np.minimum(cross**2 / (diagonal * variance), _ALL_BUT_ROUNDING)
+        change = self.weights[node] * np.log1p(-explained) + penalty
+        return self.weights[node] * math.log(variance) + paid, change
 
     def settle(self, node: int, parents: int, allowed: int) -> tuple[float, int]:
         """Add or drop the best allowed parent until none helps: the score and the parents."""
@@ -103,9 +115,9 @@ class Families:
         allowed &= self.allowed[node] & ~self.required[node]
         while True:
             score, helpful = self._known.get((node, parents)) or self._learn(node, parents)
-            for bit in helpful:
-                if bit & allowed:
-                    parents ^= bit
+            for other in helpful:
+                if allowed >> other & 1:
+                    parents ^= 1 << other
                     break
             else:
                 return score, parents
@@ -114,8 +126,11 @@ class Families:
         if len(self._known) > _MOST_REMEMBERED * 20 // max(self.size, 20):
             self._known.clear()
         score, change = self.toggles(node, parents)
-        ranked = change.argsort()[: np.count_nonzero(change < -_TIE)]
-        self._known[node, parents] = entry = score, [1 << other for other in ranked.tolist()]
+        helpful = np.flatnonzero(change < -TIE)
+        ranked = helpful[change[helpful].argsort()].tolist()
+        if parents.bit_count() >= self.caps[node]:
+            ranked = [other for other in ranked if parents >> other & 1]
+        self._known[node, parents] = entry = score, ranked
         return entry
 
 
@@ -132,10 +147,10 @@ def search(
 ) -> Iterator[Ordered]:
     """Every DAG on the way, as local search restarts from random changes to the best order."""
     best = Ordered(math.inf, (), ())
-    order = order or _first_order(families.correlation)
+    order = order or first_order(families.correlation)
     for _ in range(restarts):
         for found in _sweeps(families, order):
-            if found.score < best.score - _TIE:
+            if found.score < best.score - TIE:
                 best = found
             yield found
         order = _shaken(best.order, generator)
@@ -159,36 +174,52 @@ def proposed_dags(
         yield as_matrix(min(search(scores, generator, restarts, order)).parents), scores.work
 
 
-def _first_order(correlation: np.ndarray) -> list[int]:
+def first_order(correlation: np.ndarray) -> list[int]:
     """An order in which each variable is the one that those before it predict best."""
-    left = correlation.copy()
-    order = [int(np.abs(left - np.eye(len(left))).max(1).round(10).argmax())]
-    while len(order) < len(left):
-        last = left[order[-1]]
-        left = left - np.outer(last, last) / last[order[-1]]
-        left[order[-1], order[-1]] = math.inf
-        order.append(int(np.diag(left).round(10).argmin()))
+    size = len(correlation)
+    order = [int(np.abs(correlation - np.eye(size)).max(1).round(10).argmax())]
+    left, factor = np.diag(correlation).copy(), np.zeros((size, size))
+    for step in range(size - 1):
+        last, done = order[-1], factor[:step]
+        factor[step] = (correlation[last] - done[:, last] @ done) / math.sqrt(left[last])
+        left -= factor[step] ** 2
+        left[last] = math.inf
+        order.append(int(left.round(10).argmin()))
     return order
+
+
+def settled(families: Families, order: list[int], parents: list[int] | None = None) -> Ordered:
+    """The DAG in which each variable's parents are chosen stepwise among those before it."""
+    return _ordered(order, _settled(families, order, parents or [0] * len(order)))
+
+
+def _settled(
+    families: Families, order: list[int], parents: list[int]
+) -> dict[int, tuple[float, int]]:
+    state, before = {}, 0
+    for node in order:
+        state[node] = families.settle(node, parents[node], before)
+        before |= 1 << node
+    return state
+
+
+def _ordered(order: list[int], state: dict[int, tuple[float, int]]) -> Ordered:
+    score = sum(value for value, _ in state.values())
+    return Ordered(score, tuple(order), tuple(state[node][1] for node in range(len(order))))
 
 
 def _sweeps(families: Families, order: list[int]) -> Iterator[Ordered]:
     """The DAG at the start, and after each pass of reinsertions that improved it."""
-    order, state, before = families.sorted(order), {}, 0
-    for node in order:
-        state[node] = families.settle(node, 0, before)
-        before |= 1 << node
-
-    def current() -> Ordered:
-        score = sum(value for value, _ in state.values())
-        return Ordered(score, tuple(order), tuple(state[node][1] for node in range(len(order))))
+    order = families.sorted(order)
+    state = _settled(families, order, [0] * len(order))
 
     def reinserted(*_: object) -> Ordered:
         for node in tuple(order):
             _reinsert(families, order, state, node)
         families.work += costs.REINSERTION_PAIR * len(order) ** 2
-        return current()
+        return _ordered(order, state)
 
-    return climb(current(), reinserted, lambda dag: dag.score, lambda _: 1, _TIE)
+    return climb(_ordered(order, state), reinserted, lambda dag: dag.score, lambda _: 1, TIE)
 
 
 def _shaken(order: tuple[int, ...], generator: np.random.Generator) -> list[int]:
@@ -218,7 +249,7 @@ def _reinsert(
             theirs = families.settle(other, state[other][1], allowed)
             others_gain += state[other][0] - theirs[0]
             changes.append((other, theirs))
-            if (gain := others_gain + state[node][0] - own[0]) > best_gain + _TIE:
+            if (gain := others_gain + state[node][0] - own[0]) > best_gain + TIE:
                 best_gain, best_place, best_changes = gain, position, [*changes, (node, own)]
     state.update(best_changes)
     order.insert(best_place, order.pop(place))

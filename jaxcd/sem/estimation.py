@@ -15,7 +15,6 @@ from jaxcd.sem import optimiser
 from jaxcd.sem.information import Information
 from jaxcd.sem.path_model import PathModel
 from jaxcd.sem.restrictions import Restrictions
-from jaxcd_kernels.dag.regression import regress
 from jaxcd_kernels.sem.layout import Layout, path_model
 
 PRECISION = 1e-8
@@ -37,6 +36,8 @@ class Estimate(NamedTuple):
 def of_graph(problem: Problem, graph: Graph, scaling: str = "unit") -> Estimate:
     """Fit a graph as it was written, with its constraints."""
     data = problem.covariance
+    if graph.latents or graph.covariances or graph.is_constrained:
+        data.require_joint()
     arrays = data.expanded(*(part[0] for part in stack([graph], data.columns)))
     found = estimate(problem, *arrays)
     if not graph.is_constrained:
@@ -100,13 +101,19 @@ def from_optimum(
 
 
 def _regressed(problem: Problem, adjacency: np.ndarray) -> Estimate:
-    correlation, measured = problem.correlation, problem.num_measured
+    tables, measured = problem.tables, problem.num_measured
     weights, variance = np.zeros(adjacency.shape), np.ones(len(adjacency))
+    deviance = float(measured)
     # A node at a time, since one with many parents would pad all the others.
     for node, parents in enumerate(adjacency[:measured, :measured].T):
-        slopes, residual = regress(correlation, correlation[[node]], parents[None])
-        weights[:measured, node], variance[node] = slopes[0], residual[0]
-    discrepancy = max(np.log(variance).sum() + measured - problem.least_deviance, 0.0)
+        matrix, spreads = (part[tables.table[node]] for part in tables[:2])
+        own = np.flatnonzero(parents)
+        slopes = np.linalg.solve(matrix[np.ix_(own, own)], matrix[own, node])
+        residual = 1 - slopes @ matrix[own, node]
+        weights[own, node] = slopes * spreads[node] / spreads[own]
+        variance[node] = residual * spreads[node] ** 2
+        deviance += tables.shares[node] * np.log(residual)
+    discrepancy = max(deviance - problem.least_deviance, 0.0)
     model = PathModel.of_dag(adjacency, weights, variance)
     return Estimate(model, discrepancy, int(adjacency.sum()) + measured, True)
 

@@ -11,7 +11,7 @@ from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import Assumptions
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import devices
-from jaxcd.sem import estimation, inference
+from jaxcd.sem import estimation, inference, nodewise
 from jaxcd.sem.estimation import Estimate
 from jaxcd.sem.fit_result import FitResult
 from jaxcd.sem.parameters import Parameters, figures
@@ -90,6 +90,8 @@ def describe(
     ``full_information``, the covariance of incomplete rows is taken as that of a smaller sample.
     """
     covariance = statistics.covariance if statistics else pearson.covariance
+    if not covariance.is_joint:
+        return by_regressions(pearson, graph, found, statistics, plain_discrepancy)
     if full_information and (whole := covariance.refreshed()).estimate:
         covariance = whole
     names = covariance.names + graph.latents
@@ -112,7 +114,6 @@ def describe(
     if inferred.log_likelihood is not None and not statistics:
         log_likelihood, count = inferred.log_likelihood, found.dimension + len(covariance.names)
         bic = count * math.log(covariance.num_rows) - 2 * log_likelihood
-    linked = {name for pair in graph.edges + graph.covariances for name in pair}
     model, units, at_zero, held, information, _ = inferred.optimum
     values = figures(model, units, rules, held, information, graph.constraints)
     means = covariance.means if inferred.means is None else inferred.means
@@ -124,7 +125,7 @@ def describe(
         dimension=found.dimension,
         converged=inferred.converged,
         zero_variances=tuple(names[index] for index in np.flatnonzero(at_zero)),
-        independent=tuple(name for name in covariance.columns if name not in linked),
+        independent=_independent(graph, covariance),
         fitted=Parameters(model, units, means, values, rules.labels),
         indices=inferred.indices,
         num_samples=pearson.covariance.num_rows,
@@ -138,8 +139,54 @@ def describe(
     )
 
 
+def by_regressions(
+    pearson: Problem,
+    graph: Graph,
+    found: Estimate,
+    statistics: Statistics | None,
+    plain_discrepancy: float | None,
+) -> FitResult:
+    """``describe`` for a DAG without latents, with the errors of least squares."""
+    covariance = statistics.covariance if statistics else pearson.covariance
+    problem = pearson if covariance is pearson.covariance else Problem(covariance)
+    discrepancy = found.discrepancy if plain_discrepancy is None else plain_discrepancy
+    scaling = (
+        statistics.scale * covariance.num_samples / pearson.covariance.num_rows
+        if statistics
+        else 1.0
+    )
+    values = nodewise.figures(problem, found)
+    values[1::2] *= math.sqrt(scaling)
+    labels = ("",) * values.shape[1]
+    return FitResult(
+        graph=graph,
+        covariance=_kept(covariance),
+        bic=float(pearson.bic(discrepancy, found.dimension)),
+        log_likelihood=float(pearson.log_likelihood(discrepancy)),
+        dimension=found.dimension,
+        converged=True,
+        zero_variances=tuple(covariance.names[index] for index in nodewise.at_zero(found)),
+        independent=_independent(graph, covariance),
+        fitted=Parameters(found.model, covariance.spread, covariance.means, values, labels),
+        indices=nodewise.indices(problem, found, scaling),
+        num_samples=pearson.covariance.num_rows,
+        estimator="robust" if statistics else "ml",
+        full_information=False,
+        test_scaling=float(scaling),
+        undetermined=0,
+        kinds=statistics.kinds if statistics else {},
+        statistics=statistics.line() if statistics else "",
+        assumed=Assumptions(roots=tuple(covariance.indicators), written=True),
+    )
+
+
+def _independent(graph: Graph, covariance: Covariance) -> tuple[str, ...]:
+    linked = {name for pair in graph.edges + graph.covariances for name in pair}
+    return tuple(name for name in covariance.columns if name not in linked)
+
+
 def _kept(covariance: Covariance) -> Covariance:
     """What a result holds on to, which is never a very large table."""
-    return (
-        covariance if covariance.resamples_rows else covariance.replaced(rows=None, estimate=None)
-    )
+    if covariance.resamples_rows:
+        return covariance
+    return covariance.replaced(rows=None, estimate=None, set_cells=None)

@@ -7,6 +7,8 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.special import chdtrc, chndtr, chndtrinc
 
+NAMES = "chi_square df p_value cfi tli rmsea rmsea_lower rmsea_upper srmr".split()  # noqa: SIM905
+
 
 class ChiSquare(NamedTuple):
     """A test against the unrestricted model, and the factor by which its statistic is too large."""
@@ -43,17 +45,15 @@ def fit_indices(
     def per_df(test: ChiSquare) -> float:
         return test.statistic / test.df - test.scaling
 
-    return pd.Series(
-        {
-            "chi_square": chi_square,
-            "df": df,
-            "p_value": chdtrc(df, chi_square) if df else np.nan,
-            "cfi": 1 - model.excess / worst if worst > 1e-8 else 1.0,
-            "tli": 1 - per_df(model) / per_df(baseline) if df else 1.0,
-            "rmsea": rmsea(model.excess),
-            "rmsea_lower": rmsea_limit(0.95),
-            "rmsea_upper": rmsea_limit(0.05),
-            "srmr": np.sqrt(np.mean(residuals**2)),
-        },
-        dtype=float,
+    figures = (
+        chi_square,
+        df,
+        chdtrc(df, chi_square) if df else np.nan,
+        1 - model.excess / worst if worst > 1e-8 else 1.0,
+        1 - per_df(model) / per_df(baseline) if df else 1.0,
+        rmsea(model.excess),
+        rmsea_limit(0.95),
+        rmsea_limit(0.05),
+        np.sqrt(np.mean(residuals**2)),
     )
+    return pd.Series(figures, NAMES, dtype=float)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from jaxcd.data.covariance import Data, as_covariance
+from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.likelihood import decomposable
@@ -41,8 +43,8 @@ class Scorer(eqx.Module):
     ``model`` promises the graphs' class: ``"observed"`` has no latents, in ``"one_factor"`` each
     column has one latent parent, in ``"factor"`` any, and in ``"general"`` columns may have effects
     too. A graph outside it, with a cycle, or with an entry besides 0 and 1 scores infinity.
-    ``criterion`` is ``"bic"``, ``"auto"`` or, without latents, ``"bge"``. ``kinds`` and
-    ``min_effect`` are those of ``search``.
+    ``criterion`` is ``"bic"``, ``"auto"`` or, without latents, ``"bge"``. ``kinds``,
+    ``interventions`` and ``min_effect`` are those of ``search``.
 
     It works in JAX's default precision at the time that it is built, and refuses data for which
     that could be wrong by 0.5. Built from traced rows, it takes them as continuous and complete,
@@ -68,15 +70,21 @@ class Scorer(eqx.Module):
         criterion: str = "bic",
         *,
         kinds: Kinds = None,
+        interventions: Interventions = None,
         min_effect: float | None = None,
     ) -> None:
         check_choice("model", model, MODELS)
         check_choice("criterion", criterion, ("bic", "auto") + ("bge",) * (model == "observed"))
-        build = _of_traced if isinstance(data, jax.core.Tracer) else partial(_of_table, kinds=kinds)
-        parts = jax.tree.map(
-            partial(jnp.asarray, dtype=float), build(data, model, criterion, min_effect)
-        )
-        self.model, (self._data, self._terms, self._scales, self._prior) = model, parts
+        if not isinstance(data, jax.core.Tracer):
+            table = as_covariance(data, kinds=kinds, interventions=interventions)
+            parts = _of_table(table, model, criterion, min_effect)
+        elif interventions is None:
+            parts = _of_traced(data, model, criterion, min_effect)
+        else:
+            raise ValueError("A scorer with interventions must be built outside jit and vmap.")
+        floats = jax.tree.map(partial(jnp.asarray, dtype=float), parts)
+        self.model, (known, self._terms, self._scales, self._prior) = model, floats
+        self._data = known._replace(starts=jax.tree.map(jnp.asarray, parts[0].starts))
 
     # A module that holds arrays has no hash, and jax.jit(scorer) needs one.
     def __hash__(self) -> int:
@@ -143,7 +151,7 @@ class Scorer(eqx.Module):
         labels, among, size = (
             jnp.asarray(labels),
             jnp.asarray(latent_adjacency),
-            len(self._data.matrix),
+            len(self._terms.base),
         )
         if labels.shape[-1:] != (size,) or among.ndim < 2 or among.shape[-1] != among.shape[-2]:
             raise ValueError(
@@ -174,7 +182,7 @@ class Scorer(eqx.Module):
     def _checked(self, adjacency: ArrayLike) -> Array:
         if jax.dtypes.canonicalize_dtype(self._scales.dtype) != self._scales.dtype:
             raise ValueError("This scorer was built in float64. Call it under jax.enable_x64 too.")
-        shape, size = jnp.shape(adjacency), len(self._data.matrix)
+        shape, size = jnp.shape(adjacency), len(self._terms.base)
         fewest, most = (
             size + (self.model in MODELS[1:3]),
             size if self.model == "observed" else math.inf,
@@ -227,7 +235,7 @@ def _changes(scorer: Scorer, adjacency: Array) -> Array:
 def _with_latents(
     scorer: Scorer, adjacency: Array, pairs: Array | None, most: int | None = None, model: str = ""
 ) -> Array:
-    model, size = model or scorer.model, len(scorer._data.matrix)
+    model, size = model or scorer.model, len(scorer._terms.base)
     if pairs is None and adjacency.shape[1] == size:
         return _total(scorer, adjacency)
     leaves, dags = size * (model != "general"), adjacency
@@ -253,9 +261,10 @@ def _with_latents(
 
 
 def _of_table(
-    data: Data, model: str, criterion: str, min_effect: float | None, kinds: Kinds
+    covariance: Covariance, model: str, criterion: str, min_effect: float | None
 ) -> tuple:
-    covariance = as_covariance(data, kinds=kinds)
+    if model != "observed" or covariance.is_wide:
+        covariance.require_joint()
     if covariance.indicators:
         raise DataError(
             f"A scorer takes no nominal column, and {listing(covariance.indicators)} is one. Give "
@@ -264,8 +273,14 @@ def _of_table(
     rule = Criterion(covariance, criterion, min_effect)
     problem = (rule if model in ("observed", "general") else rule.for_items()).problem
     count, prior = problem.num_samples, problem.prior if criterion == "auto" else None
-    matrix, terms = decomposable.of_problem(problem, criterion)
-    values = np.linalg.eigvalsh(matrix)
+    size, (known, terms) = problem.num_measured, decomposable.of_problem(problem, criterion)
+    if (scarce := problem.tables.parent_caps(covariance.num_samples) < size).any():
+        raise DataError(
+            f"Experiments set {listing(compress(covariance.names, scarce))} in all but a few rows. "
+            "A scorer needs more such rows than columns, or none. Use score."
+        )
+    matrices = np.reshape(known.matrix, (-1, size, size))
+    values = min(np.linalg.eigvalsh(matrices), key=min)
     plain, error = _errors(values, count, model)
     if error > _TOLERATED:
         raise DataError(
@@ -274,10 +289,10 @@ def _of_table(
             "float64 with jax.config.update('jax_enable_x64', True) before you build the scorer."
         )
     observed = model == "observed"
-    root = np.linalg.cholesky(matrix) if observed and plain > _NEGLIGIBLE else None
-    tabulated = observed and len(matrix) <= _MOST_TABULATED
-    table = subset_log_determinants(matrix) if tabulated else None
-    known = Correlations(matrix, root, table)  # type: ignore[arg-type]
+    if observed and plain > _NEGLIGIBLE:
+        known = known._replace(root=np.linalg.cholesky(matrices).reshape(-1, size))  # type: ignore[arg-type]
+    if observed and size <= _MOST_TABULATED and known.starts is None:
+        known = known._replace(table=subset_log_determinants(known.matrix))  # type: ignore[arg-type]
     return known, terms, np.array([count, problem.log_samples]), prior
 
 

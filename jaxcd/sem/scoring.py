@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.graphs.graph import Graph, stack
@@ -21,7 +22,6 @@ from jaxcd.likelihood.problem import Problem, score_dim
 from jaxcd.runtime import devices, dispatch, workers
 from jaxcd.sem import estimation
 from jaxcd_kernels.dag import mixed
-from jaxcd_kernels.dag.local_scores import Correlations
 
 # The adjacency cells in hand at once, which bounds the memory for any number of graphs.
 _BLOCK_CELLS = 2**25
@@ -34,6 +34,12 @@ class _Block(NamedTuple):
     covariances: Bool[np.ndarray, "batch nodes nodes"] | None
     #: The graphs with fixed or equal parameters, by their places.
     constrained: dict[int, Graph]
+
+    def is_plain(self, num_measured: int) -> bool:
+        """Whether no graph has a latent, a covariance or a constraint."""
+        latent = self.adjacency[:, num_measured:].any() or self.adjacency[..., num_measured:].any()
+        covarying = self.covariances is not None and self.covariances.any()
+        return not (latent or covarying or self.constrained)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +83,7 @@ def score(
     covariances: ArrayLike | None = None,
     criterion: str = "bic",
     kinds: Kinds = None,
+    interventions: Interventions = None,
     min_effect: float | None = None,
     progress: bool = False,
 ) -> Scores:
@@ -90,7 +97,8 @@ def score(
 
     With ``criterion="auto"``, ``score`` ranks the graphs as a default search would. With ``"bge"``
     it is -2 log of the BGe marginal likelihood, for DAGs without latents. ``kinds`` overrides
-    what is detected about the columns, and ``min_effect`` is that of ``search``.
+    what is detected about the columns, and ``interventions`` and ``min_effect`` are those of
+    ``search``.
 
     >>> from jaxcd import datasets
     >>> data = datasets.load("holzinger")[["x1", "x2", "x3"]]
@@ -103,7 +111,7 @@ def score(
     total = len(graphs) if isinstance(graphs, Sized) else None
     blocks: Iterable[_Block]
     if hasattr(graphs, "ndim") and np.asarray(graphs).dtype != object:
-        covariance = _summary(data, None, kinds)
+        covariance = _summary(data, None, kinds, interventions)
         blocks = _array_blocks(np.asarray(graphs), covariances, len(covariance.columns))
     else:
         if covariances is not None:
@@ -111,14 +119,17 @@ def score(
         stream: Iterator[Graph] = iter(graphs)  # type: ignore[arg-type]
         head = _take(stream, 1)
         listed = head and not head[0].uses_every_column
-        covariance = _summary(data, head[0].measured if listed else None, kinds)
+        covariance = _summary(data, head[0].measured if listed else None, kinds, interventions)
         width = len(data.columns) if isinstance(data, Covariance) else np.shape(data)[1]
+        width -= isinstance(interventions, str)
         blocks = _graph_blocks(chain(head, stream), covariance, width)
 
     rule = Criterion(covariance, criterion, min_effect)
     pearson, for_items = rule.pearson, rule.for_items()
 
     def scored(block: _Block) -> tuple[routes.Evaluated, np.ndarray, np.ndarray]:
+        if not covariance.is_joint and not block.is_plain(len(covariance.columns)):
+            covariance.require_joint()
         if covariance.indicators:
             none = (
                 np.zeros_like(block.adjacency) if block.covariances is None else block.covariances
@@ -144,11 +155,13 @@ def score(
     return Scores(bic=bic, log_likelihood=log_likelihood, score=values, **fits._asdict())
 
 
-def _summary(data: Data, names: Sequence[str] | None, kinds: Kinds) -> Covariance:
+def _summary(
+    data: Data, names: Sequence[str] | None, kinds: Kinds, interventions: Interventions
+) -> Covariance:
     """BLAS's threads would go on spinning after a small table, while the graphs need the cores."""
     small = getattr(data, "size", 0) < _SMALL_TABLE
     with workers.one_blas_thread() if small else nullcontext():
-        return as_covariance(data, names, kinds=kinds)
+        return as_covariance(data, names, kinds=kinds, interventions=interventions, wide=True)
 
 
 def _fitted(
@@ -178,16 +191,14 @@ def _fitted(
 
 
 def _bge(problem: Problem, block: _Block) -> np.ndarray:
-    size, adjacency = problem.num_measured, block.adjacency
     if block.covariances is not None:
-        adjacency, rest = mixed.absorbed(adjacency, block.covariances)
-    latent = adjacency[:, size:].any() or adjacency[:, :, size:].any()
-    if latent or block.constrained or (block.covariances is not None and rest.any()):
+        block = _Block(*mixed.absorbed(block.adjacency, block.covariances), block.constrained)
+    if not block.is_plain(size := problem.num_measured):
         raise DataError(
             "BGe is a score of DAGs without latents or constraints. Use 'bic' or 'auto'."
         )
-    matrix, terms = decomposable.of_problem(problem, "bge")
-    return regressions.totals(Correlations(matrix), terms, adjacency[:, :size, :size])  # type: ignore[arg-type]
+    data, terms = decomposable.of_problem(problem, "bge")
+    return regressions.totals(data, terms, block.adjacency[:, :size, :size])
 
 
 def _values(rule: Criterion, block: _Block, plain: routes.Evaluated) -> np.ndarray:

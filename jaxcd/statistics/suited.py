@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.data import columns, unrestricted
+from jaxcd.data import columns, interventions, unrestricted
 from jaxcd.data.covariance import Covariance, of_rows
 from jaxcd.data.definiteness import standardise
 from jaxcd.data.kinds import MAX_LEVELS, has_few_levels, sentence
 from jaxcd.data.missing import IncompleteRows
+from jaxcd.errors import DataError
 from jaxcd.statistics import inflation, readings
 from jaxcd.statistics.ordinal import Thresholds
 
@@ -33,7 +35,7 @@ class Statistics:
         self.kinds: dict[str, str] = {}
         self.thresholds: Thresholds | None = None
         self.repaired, self._estimated = False, pearson.correlation
-        if pearson.rows is None or pearson.ranked:
+        if pearson.rows is None or pearson.ranked or not pearson.is_joint:
             return
         values, names = pearson.rows, pearson.names
         given = dict(pearson.declared if kinds is None else kinds)
@@ -144,7 +146,7 @@ class Statistics:
     def line(self, scale: float = 1.0) -> str:
         """What is used, in a sentence. ``scale`` is that by which a search divided the evidence."""
         counts = Counter(self.kinds.values())
-        if not counts:
+        if self.pearson.ranked or (not counts and self.pearson.is_joint):
             return (
                 f"{'Normal scores' if self.pearson.ranked else 'The matrix'}, without correction."
             )
@@ -203,6 +205,13 @@ class Statistics:
             seen = pearson.shared >= unrestricted.LEAST_SHARED
         ordinary = ~pearson.is_indicator
         counted = np.triu(seen & np.outer(ordinary, ordinary), 1)
+        if pearson.set_cells is not None and pearson.rows is not None and not pearson.ranked:
+            # Rows from several conditions are a mixture, whose tails say nothing of the noise.
+            alike = pearson.rows[interventions.largest_condition(pearson.set_cells)][:, ordinary]
+            with suppress(DataError):
+                one = of_rows(alike, columns.default_names(ordinary.sum()))
+                scale = Statistics(one, dict.fromkeys(one.names, "continuous")).scale
+                return scale, np.ones(seen.shape)
         if not (self.kinds and counted.any()):
             return pearson.num_rows / pearson.num_samples, np.ones(seen.shape)
         tails, gaps, own = self._of_pearson[0]

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from jaxcd.errors import DataError, listing
 from jaxcd.graphs.bitsets import Parents, ancestry, as_matrix
-from jaxcd.graphs.equivalence import class_keys, distinct_rows
+from jaxcd.graphs.equivalence import class_keys
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import NEAR_TIE
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import costs
-from jaxcd.searches import order_search
+from jaxcd.searches import annealing, order_search
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.model_class import ModelClass, Options
 from jaxcd.searches.monitor import Monitor
@@ -47,9 +48,15 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
     def budgets(self) -> tuple[float, float]:
         """Before a proof, a brief search supplies an answer in case time runs out."""
         size, nominals = self._families.size, len(self.problem.covariance.indicators)
+        capped = (self._families.caps < size - 1).any()
         if self.method == "exact":
+            if capped:
+                raise DataError(
+                    "Exact search needs more rows than columns, in which no experiment set a "
+                    "given variable. Use method='greedy'."
+                )
             dynamic_programming.check_size(size, nominals)
-        small = size <= _QUICK_PROOF and nominals <= dynamic_programming.MAX_NOMINAL
+        small = not capped and size <= _QUICK_PROOF and nominals <= dynamic_programming.MAX_NOMINAL
         quick = self.method == "auto" and small and dynamic_programming.fits_in_memory(size)
         local = costs.OBSERVED_SEARCH_PER_PAIR * size**2
         return (0.1 * local, math.inf) if quick or self.method == "exact" else (local, 0)
@@ -60,7 +67,11 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
         if given := self.options.start:
             ancestors = ancestry(given.to_adjacency(self.problem.covariance.columns))
             order = np.argsort(ancestors.sum(0), kind="stable").tolist()
-        for found in order_search.search(self._families, self.generator, _RESTARTS, order):
+        families = self._families
+        steps = order_search.search(families, self.generator, _RESTARTS, order)
+        if families.size >= annealing.FEWEST_NODES and not self.problem.covariance.indicators:
+            steps = annealing.search(families, self.generator, order)
+        for found in steps:
             self._enter([(found.parents, found.score)])
             self.monitor.charge(self._families.work - charged, 1)
             charged = self._families.work
@@ -95,13 +106,25 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
                 rivals.append((tuple(rival), score + sum(changes[toggle] for toggle in toggles)))
         self._enter(rivals)
 
-        dags, found = np.array([as_matrix(dag) for dag, _ in self.leaderboard.entries]), []
-        for graph in map(self._graph, dags[distinct_rows(class_keys(dags))[: top + 1]]):
+        classes: dict[bytes, Parents] = {}
+        table, found = self._families.tables.table, []
+        for dag, _ in self.leaderboard.entries:
+            if len(classes) <= top:
+                key = class_keys(as_matrix(dag)[None], table[:, None] != table).tobytes()
+                classes.setdefault(key, dag)
+        for graph in (self._graph(as_matrix(dag)) for dag in classes.values()):
             estimate = plain = estimation.of_graph(self.original, graph)
             if pearson.covariance is not self.original.covariance:
                 plain = estimation.of_graph(pearson, graph)
             found.append(Finalist(graph, estimate, plain.discrepancy))
         return found
+
+    def remark(self) -> str:
+        """Which variables have as many parents as so few rows allow."""
+        names, caps = self.problem.covariance.columns, self._families.caps
+        counts = map(int.bit_count, self.leaderboard.entries[0][0])
+        full = [name for name, count, cap in zip(names, counts, caps, strict=True) if count >= cap]
+        return f"With so few rows, the cap on parents binds for {listing(full)}." * bool(full)
 
     def _enter(self, entries: list[tuple[Parents, float]]) -> None:
         scores = np.array([score for _, score in entries])

@@ -53,20 +53,24 @@ def best_dag(families: Families, monitor: Monitor) -> tuple[Parents, float]:
     # The nominal variables come last, so the table has one part for each set of them.
     compiled = partial(dispatch.launch, subset_log_determinants, ())
     tabulator: Any = devices.suited(cpu=subset_log_determinants, gpu=compiled)
-    parts = list(map(tabulator, families.strata()))
-    table = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    del parts
-    table, best = dispatch.launch(_tables, (), table, donate=devices.suited(cpu=False, gpu=True))
 
-    def tabulate(node: int) -> Array:
+    def tabulate(table: Array, node: int) -> Array:
         rules = np.array([node, families.required[node], families.allowed[node]], np.int32)
-        scores = (families.num_samples, np.delete(families.prices[node], node))
+        scores = (families.weights[node], np.delete(families.prices[node], node))
         return dispatch.launch(best_within, (), table, *rules, *scores).block_until_ready()
 
-    within = []
-    for scores in workers.in_threads(tabulate, range(size)):
-        monitor.charge(0)
-        within.append(scores)
+    within: list[Any] = [None] * size
+    for number in np.unique(families.tables.table).tolist():
+        parts = list(map(tabulator, families.strata(number)))
+        table = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        del parts
+        donate = devices.suited(cpu=False, gpu=True)
+        table, best = dispatch.launch(_tables, (), table, donate=donate)
+        nodes = np.flatnonzero(families.tables.table == number).tolist()
+        found = workers.in_threads(partial(tabulate, table), nodes)
+        for node, scores in zip(nodes, found, strict=True):
+            within[node] = scores
+            monitor.charge(0)
 
     before, sinks = np.array(families.before, np.int32), np.zeros(2**size, np.int8)
     counts = np.bitwise_count(np.arange(2**size, dtype=np.int32))

@@ -29,23 +29,35 @@ _BLOCK, _CELLS = (2**15, 2**24), (2**14, 2**22)
 
 
 class Correlations(NamedTuple):
-    """A correlation matrix, with what makes its regressions precise or fast."""
+    """A correlation matrix, with what makes its regressions precise or fast.
 
-    matrix: Float[Array, "nodes nodes"]
+    With experiments, nodes are regressed in different matrices, which are stacked.
+    """
+
+    matrix: Float[Array, "stacked nodes"]
     #: Rows whose inner products are the matrix. Without them, elimination alone is trusted.
-    root: Float[Array, "nodes nodes"] | None = None
+    root: Float[Array, "stacked nodes"] | None = None
     #: The log-determinant of every subset, indexed by its bit set.
     table: Float[Array, " subsets"] | None = None
+    #: The row at which each node's matrix starts.
+    starts: Int[Array, " nodes"] | None = None
+
+    def rows(self, child: Array, index: Array) -> Array:
+        """The rows of the stack for these nodes, in the matrix of the child on the last axis."""
+        if self.starts is None:
+            return index
+        return index + jnp.broadcast_to(_at(self.starts, child), index.shape)
 
 
 class Terms(NamedTuple):
     """A family of l parents scores ``weight[l] log v + volume log|parents' matrix| + cost[l]``.
 
-    Here v is the residual variance. To that come the node's ``base`` and each edge's price.
+    Here v is the residual variance. To that come the node's ``base`` and each edge's price. The
+    weights and costs are stacked as the matrices are.
     """
 
-    weight: Float[Array, " nodes"]
-    cost: Float[Array, " nodes"]
+    weight: Float[Array, " stacked"]
+    cost: Float[Array, " stacked"]
     base: Float[Array, " nodes"]
     volume: Float[Array, ""] | None = None
     prices: Float[Array, "nodes nodes"] | None = None
@@ -87,13 +99,14 @@ def regressions(
 
 
 def deviances(
-    adjacency: Bool[Array, "batch nodes nodes"], data: Correlations
+    adjacency: Bool[Array, "batch nodes nodes"], data: Correlations, shares: Float[Array, " nodes"]
 ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
 
     def block(adjacency: Array) -> tuple[Array, Array]:
         log_variance, _, counts, acyclic = regressions(data, adjacency, volumes=False)
-        return jnp.where(acyclic, log_variance.sum(1) + len(data.matrix), jnp.inf), counts.sum(1)
+        total = (log_variance * shares[None]).sum(1) + len(shares)
+        return jnp.where(acyclic, total, jnp.inf), counts.sum(1)
 
     return in_blocks(block, adjacency, block_length(adjacency.shape[1]))
 
@@ -106,6 +119,7 @@ def local(
     def block(adjacency: Array) -> Array:
         found = regressions(data, adjacency, volumes=terms.volume is not None)
         log_variance, log_volume, counts, acyclic = found
+        counts = data.rows(jnp.arange(counts.shape[1]), counts)
         values = _at(terms.weight, counts) * log_variance + _at(terms.cost, counts)
         if terms.volume is not None:
             values += terms.volume * log_volume
@@ -152,20 +166,26 @@ def soft(
     An edge of weight w is a parent with the reliability w. So the score is smooth, and its
     gradient at 0 is the evidence for adding that edge.
     """
-    size, matrix = len(weights), data.matrix
-    eye = jnp.eye(size, dtype=matrix.dtype)
-    weights = weights * (1 - eye)
-    system = eye[:, :, None] + weights[:, None] * (matrix - eye)[:, :, None]
-    inverse, log_volume = _inverted(system)
-    slopes = (inverse * (weights * matrix)[None]).sum(1)
+    size, dtype = len(weights), data.matrix.dtype
+    eye, nodes = jnp.eye(size, dtype=dtype), jnp.arange(size)
+    weights, matrices = weights * (1 - eye), _by_child(data, data.matrix, nodes)
+    own = _at(data.matrix, data.rows(nodes, nodes)).T
+    among = (matrices - eye[None]).transpose(1, 2, 0)
+    inverse, log_volume = _inverted(eye[:, :, None] + weights[:, None] * among)
+    slopes = (inverse * (weights * own)[None]).sum(1)
     if data.root is None:
-        variance = 1 - (slopes * matrix).sum(0)
+        variance = 1 - (slopes * own).sum(0)
     else:
-        pulls = matrix - jnp.matmul(matrix - eye, slopes, precision=HIGHEST)
-        residuals = jnp.matmul(data.root.T, eye - slopes, precision=HIGHEST)
+        pulls = own - (among * slopes[None]).sum(1)
+        roots = _by_child(data, data.root, nodes).transpose(2, 1, 0)
+        residuals = (roots * (eye - slopes)[None]).sum(1)
         variance = (residuals**2 + pulls**2 * weights * (1 - weights)).sum(0)
-    counts, sizes = weights.sum(0), jnp.arange(size, dtype=matrix.dtype)
-    weight, cost = (jnp.interp(counts, sizes, part) for part in (terms.weight, terms.cost))
+    counts, starts = weights.sum(0), data.rows(nodes, 0 * nodes) // size
+    between = jax.vmap(jnp.interp, (0, None, 0))
+    weight, cost = (
+        between(counts, nodes.astype(dtype), part.reshape(-1, size)[starts])
+        for part in (terms.weight, terms.cost)
+    )
     total = (weight * jnp.log(variance) + cost).sum()
     total += 0 if terms.volume is None else terms.volume * log_volume.sum()
     return total + (0 if terms.prices is None else (terms.prices * weights).sum())
@@ -205,18 +225,23 @@ def _by_width(
     return by_group(group, works, blank).reshape(size, batch, *blank.shape)
 
 
-def _block(matrix: Array, family: Int[Array, "width lanes"]) -> Float[Array, "width width lanes"]:
-    """The correlations among some nodes. One past the last is independent of all."""
-    size = len(matrix)
-    family = jnp.minimum(family, size)
+def _block(
+    data: Correlations, child: Int[Array, " lanes"], parents: Int[Array, "parents lanes"]
+) -> Float[Array, "width width lanes"]:
+    """The correlations of the parents and the child. One past the last is independent of all."""
+    size = data.matrix.shape[1]
+    family = jnp.minimum(jnp.concatenate([parents, child[None]]), size)
+    rows = family
+    if data.starts is not None:
+        rows = jnp.where(family < size, data.rows(child, family), len(data.matrix))
     block = looked_up(
-        jnp.pad(matrix, (0, 1)).ravel(), lambda row: row[None] * (size + 1) + family, family
+        jnp.pad(data.matrix, (0, 1)).ravel(), lambda row: row[None] * (size + 1) + family, rows
     )
     return jnp.where(identity(block) > 0, 1, block)
 
 
 def _eliminated(data: Correlations, child: Array, parents: Array) -> tuple[Array, Array]:
-    left = _block(data.matrix, jnp.concatenate([parents, child[None]]))
+    left = _block(data, child, parents)
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         left, volume = state
@@ -235,10 +260,11 @@ def _eliminated(data: Correlations, child: Array, parents: Array) -> tuple[Array
 
 def _projected(data: Correlations, child: Array, parents: Array) -> tuple[Array, Array]:
     assert data.root is not None
-    block = _block(data.matrix, jnp.concatenate([parents, child[None]]))
+    block = _block(data, child, parents)
     inverse, volume = invert(block[:-1, :-1])
     slopes = combined(inverse, block[:-1, -1:])
-    residual = _at(data.root, child) - combined(slopes[:, :, None], _at(data.root, parents))
+    own, roots = (_at(data.root, data.rows(child, nodes)) for nodes in (child, parents))
+    residual = own - combined(slopes[:, :, None], roots)
     variance = jnp.einsum("ij,ij->i", residual, residual, precision=HIGHEST)
     return jnp.log(variance), volume
 
@@ -250,11 +276,11 @@ def _toggled(
     parents: Int[Array, "width lanes"],
 ) -> Float[Array, "lanes nodes"]:
     """The change in each family's term from adding or dropping each node, without its price."""
-    size, present = len(data.matrix), parents < len(data.matrix)
-    block = _block(data.matrix, jnp.concatenate([parents, child[None]]))
+    size, block = data.matrix.shape[1], _block(data, child, parents)
+    present, own, theirs = parents < size, data.rows(child, child), data.rows(child, parents)
     inverse = invert(block[:-1, :-1])[0] * present[:, None]
     weights = combined(inverse, block[:-1, -1:])[..., None]
-    rows = _at(data.matrix, parents)
+    rows = _at(data.matrix, theirs)
     chosen = (parents[..., None] == jnp.arange(size)[None, None]).astype(rows.dtype)
     inside = combined(chosen, chosen) > 0
     # Each node is regressed on the parents, and a parent on the others.
@@ -263,20 +289,22 @@ def _toggled(
     if data.root is None:
         unexplained = jnp.where(inside, 1 / precision, 1 - combined(slopes, rows))
         variance = 1 - combined(weights, block[:-1, -1, :, None])
-        cross = _at(data.matrix, child) - combined(weights, rows)
+        cross = _at(data.matrix, own) - combined(weights, rows)
         gain = jnp.where(inside, weight**2 * unexplained, -(cross**2) / unexplained)
         log_ratio = jnp.log1p(gain / variance)
     else:
         slopes = jnp.where(inside[None], chosen - slopes / precision[None], slopes)
-        roots = _at(data.root, parents)
-        residual = (_at(data.root, child) - combined(weights, roots)).T[..., None]
-        others = data.root.T[:, None] - combined(slopes[:, None], roots.swapaxes(1, 2)[..., None])
+        roots = _at(data.root, theirs)
+        residual = (_at(data.root, own) - combined(weights, roots)).T[..., None]
+        others = _by_child(data, data.root, child).transpose(2, 0, 1) - combined(
+            slopes[:, None], roots.swapaxes(1, 2)[..., None]
+        )
         unexplained, variance = combined(others, others), combined(residual, residual)
         step = jnp.where(inside, -weight, combined(others, residual) / unexplained)
         left = residual - step[None] * others
         log_ratio = jnp.log(combined(left, left) / variance)
 
-    count, sign = present.sum(0)[:, None], jnp.where(inside, -1, 1)
+    count, sign = data.rows(child, present.sum(0))[:, None], jnp.where(inside, -1, 1)
 
     def moved(table: Array) -> tuple[Array, Array]:
         after = jnp.where(inside, _at(table, count - 1), _at(table, count + 1))
@@ -299,6 +327,14 @@ def _inverted_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple,
     product = jnp.einsum("ijl,jkl->ikl", inverse, tangents[0], precision=HIGHEST)
     slope = -jnp.einsum("ijl,jkl->ikl", product, inverse, precision=HIGHEST)
     return (inverse, log_determinant), (slope, (inverse * tangents[0].swapaxes(0, 1)).sum((0, 1)))
+
+
+def _by_child(data: Correlations, stack: Array, child: Array) -> Float[Array, "lanes nodes nodes"]:
+    """Each child's own matrix from a stack, or the one that all share."""
+    if data.starts is None:
+        return stack[None]
+    size = stack.shape[1]
+    return _at(stack.reshape(-1, size, size), _at(data.starts, child) // size)
 
 
 def _at(table: Array, index: Array) -> Array:

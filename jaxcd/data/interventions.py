@@ -1,0 +1,143 @@
+"""Experiments: which cells they set, and the conditions into which they sort the rows."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+
+from jaxcd.data import columns
+from jaxcd.errors import DataError, check_distinct, check_known, listing
+
+#: The name of a column of targets, or a boolean table like the data.
+type Interventions = str | pd.DataFrame | ArrayLike | None
+
+_UNTREATED = ("", "none", "control", "observational")
+# The rows that draw a small condition towards the usual spread, and the least spread of any.
+_PRIOR_ROWS, _LEAST_SPREAD = 3, 0.05
+_STEPS, _SETTLED, _GRID, _MOST_MIXED = 300, 2e-4, 400, 200
+
+
+def split(
+    frame: pd.DataFrame, interventions: Interventions
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """The variables, and a table that marks the cells that were set, if there is one."""
+    if interventions is None:
+        return frame, None
+    check_distinct(frame.columns)
+    if isinstance(interventions, str):
+        check_known([interventions], list(frame.columns), " It is named in interventions.")
+        frame, targets = frame.drop(columns=interventions), frame[interventions]
+        marks = _of_targets(targets, list(frame.columns))
+    else:
+        marks = _of_table(interventions, frame)
+    return frame, pd.DataFrame(marks, frame.index, frame.columns) if marks.any() else None
+
+
+def _of_targets(targets: pd.Series, names: list[str]) -> Bool[np.ndarray, "rows columns"]:
+    folded = [name.strip().casefold() for name in names]
+
+    def named(text: str) -> list[str]:
+        if text in names:
+            return [text]
+        if folded.count(key := text.strip().casefold()) == 1:
+            return [names[folded.index(key)]]
+        if key in _UNTREATED:
+            return []
+        if len(parts := re.split("[,;+]", text)) == 1:
+            remedy = "Give a variable's name, several joined by +, or nothing for no experiment."
+            check_known(parts, names, f" It is a target in {targets.name!r}. {remedy}")
+        return [name for part in parts for name in named(part)]
+
+    codes, labels = pd.factorize(targets)
+    texts = [f"{label:g}" if isinstance(label, float) else str(label) for label in labels]
+    return np.array([np.isin(names, named(text)) for text in (*texts, "")])[codes]
+
+
+def _of_table(table: pd.DataFrame | ArrayLike, frame: pd.DataFrame) -> np.ndarray:
+    if isinstance(table, pd.DataFrame):
+        table = columns.as_frame(table)
+        check_distinct(table.columns)
+        check_known(table.columns, list(frame.columns), " It is named in interventions.")
+        if len(table) == len(frame) and not table.index.equals(frame.index):
+            raise DataError("interventions and the data have different indexes. Give them one.")
+        table = table.reindex(columns=frame.columns, fill_value=False)
+    if np.shape(table) != frame.shape:
+        raise DataError(
+            f"interventions has shape {np.shape(table)}; give a boolean table like the data, "
+            f"{frame.shape}, or the name of a column that holds each row's target."
+        )
+    if not (marks := pd.DataFrame(table)).isin([0, 1]).all(axis=None):
+        raise DataError("interventions must be true where a cell was set, and otherwise false.")
+    return marks.to_numpy(bool)
+
+
+def cells(
+    set_cells: pd.DataFrame | None, names: Sequence[str], kept: Bool[np.ndarray, " rows"]
+) -> Bool[np.ndarray, "some names"] | None:
+    """The marks of ``split`` for some columns and rows, if any remain."""
+    if set_cells is None:
+        return None
+    marks = set_cells.reindex(columns=list(names), fill_value=False).to_numpy(bool)[kept]
+    return marks if marks.any() else None
+
+
+def conditions(set_cells: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
+    """A number for each row, which is the same for rows with the same targets."""
+    return pd.factorize(np.array(list(map(bytes, np.packbits(set_cells, axis=1))), object))[0]
+
+
+def largest_condition(set_cells: Bool[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " rows"]:
+    """The most rows that are a sample from one distribution."""
+    condition = conditions(set_cells)
+    return condition == np.bincount(condition).argmax()
+
+
+def targets(set_cells: Bool[np.ndarray, "rows columns"], names: tuple[str, ...]) -> tuple:
+    """The columns that were set, in groups that were always set together."""
+    group = conditions(set_cells.T)
+    groups = (np.flatnonzero(group == one) for one in np.unique(group[set_cells.any(0)]))
+    return tuple(tuple(names[index] for index in members) for members in groups)
+
+
+def sentence(set_cells: Bool[np.ndarray, "rows columns"], names: tuple[str, ...]) -> str:
+    """What was set, and in how many rows."""
+    shown = listing(names[index] for index in np.flatnonzero(set_cells.any(0)))
+    return f"Experiments set {shown} in {set_cells.any(1).sum():,} of the rows."
+
+
+def mixture_scores(
+    scores: Float[np.ndarray, "rows columns"], set_cells: Bool[np.ndarray, "rows columns"]
+) -> Float[np.ndarray, "rows columns"]:
+    """Normal scores bent so that each condition is normal, with a mean and variance of its own.
+
+    Pooled over experiments a Gaussian is a mixture, and forcing that to be normal bends its
+    straight relations. The largest condition comes out standardised.
+    """
+    condition, result = conditions(set_cells), np.array(scores)
+    # The smallest of very many conditions count as one.
+    condition = np.minimum((-np.bincount(condition)).argsort().argsort(), _MOST_MIXED)[condition]
+    for column in result.T:
+        if (seen := ~np.isnan(column)).any():
+            column[seen] = _unpooled(column[seen], pd.factorize(condition[seen])[0])
+    return result
+
+
+def _unpooled(scores: np.ndarray, condition: np.ndarray) -> np.ndarray:
+    counts, values = np.bincount(condition), scores
+    usual = counts.argmax()
+    for _ in range(_STEPS):
+        means = np.bincount(condition, values) / counts
+        squares = np.bincount(condition, (values - means[condition]) ** 2)
+        prior = _PRIOR_ROWS * squares.sum() / len(values)
+        spreads = np.maximum(np.sqrt((squares + prior) / (counts + _PRIOR_ROWS)), _LEAST_SPREAD)
+        means, spreads = (means - means[usual]) / spreads[usual], spreads / spreads[usual]
+        grid = np.linspace((means - 6 * spreads).min(), (means + 6 * spreads).max(), _GRID)
+        shares = ndtr((grid[:, None] - means) / spreads) @ counts / len(values)
+        values, last = np.interp(scores, ndtri(shares.clip(1e-12, 1 - 1e-12)), grid), values
+        if np.abs(values - last).mean() < _SETTLED:
+            break
+    return values
