@@ -1,6 +1,7 @@
 """Run benchmark suites, and print their tables as Markdown."""
 
 import argparse
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -16,6 +17,8 @@ _SUITES = {
     "proofs": "cold exact searches of questionnaires, and the gap that the default leaves",
     "agreement": "exact against exhaustive search on 200 data sets, and errors of fitted bounds",
     "observed": "search without latents beside causal-learn; its exact search takes minutes",
+    "large": "local search beside FLOP, 1,000 columns, and more columns than rows",
+    "interventions": "search and sample on experiments, beside GIES",
     "hierarchies": "hierarchical search: recovery, agreement, cold times and textbook models",
     "continuous": "the relaxation beside exact search, and without optimiser steps",
     "salad": "SALAD's experiments, beside RLCD and GIN",
@@ -43,6 +46,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="just the rows whose name holds this text")
     parser.add_argument("--repeats", type=int, default=10, help="data sets in a row")
     parser.add_argument("--data", type=Path, help="a folder with data/ and reference/")
+    parser.add_argument("--flop", default=sys.executable, help="a Python that has flopsearch")
+    parser.add_argument("--baseline", type=Path, help="a checkout whose sampler is compared")
     parser.add_argument("--plots", type=Path, help="a folder for the figures of a suite")
     parser.add_argument("--minutes", type=float, default=60, help="for the npn grid (default: 60)")
     parser.add_argument("--sweeps", type=int, help="a cap on each run of the npn grid")

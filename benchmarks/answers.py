@@ -20,7 +20,7 @@ _CAUSES = ("0/1", "three levels", "cut Gaussian")
 
 def run(options: Namespace) -> None:
     """Print the tables."""
-    print_parts(options, groups, close, salad, skeletons, rejections, causes, seeds, cost)
+    print_parts(options, groups, close, salad, rejections, causes, seeds, cost)
 
 
 def _recovered(
@@ -72,36 +72,6 @@ def salad(options: Namespace) -> Iterator[Row]:
     for name in ("1-factor, 10", "1-factor, 11", "cover8", "diamond8"):
         means = {c: np.mean([f1(name, c, seed) for seed in options.seeds]) for c in ("auto", "bic")}
         yield {"graph": name, **{criterion: f"{mean:.3f}" for criterion, mean in means.items()}}
-
-
-def skeletons(options: Namespace) -> Iterator[Row]:
-    """mean skeleton errors and time without latents, at degree 4 and n = 1,000, beside FLOP"""
-    from flopsearch import flop
-
-    def errors(truth: np.ndarray, found: np.ndarray) -> int:
-        return int(((truth | truth.T) != (found | found.T)).sum()) // 2
-
-    for size in (20,) if options.quick else (20, 50, 100, 200):
-        runs = []
-        for seed in options.seeds[:5]:
-            truth = simulate.random_dag(size, edge_probability=4 / (size - 1), seed=seed)
-            data, edges = simulate.copula_data(truth, 1000, seed=seed), truth.to_adjacency()
-            ours, result = clock(lambda: jaxcd.search(data, model="observed"))  # noqa: B023
-            theirs, marks = clock(lambda: flop(data.to_numpy(), 2.0, restarts=20))  # noqa: B023
-            runs.append(
-                [
-                    errors(edges, result.graph.to_adjacency()),
-                    errors(edges, marks != 0),
-                    ours,
-                    theirs,
-                ]
-            )
-        own, other, ours, theirs = np.mean(runs, 0)
-        yield {
-            "variables": size,
-            "jaxcd": f"{own:.1f}, {duration(ours)}",
-            "FLOP": f"{other:.1f}, {duration(theirs)}",
-        }
 
 
 def rejections(options: Namespace) -> Iterator[Row]:

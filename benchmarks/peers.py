@@ -16,6 +16,8 @@ import pandas as pd
 
 from benchmarks.measure import clock
 from jaxcd import Graph
+from jaxcd.data.columns import normal_scores
+from jaxcd.graphs.equivalence import CPDAG
 
 
 def _find(path: str) -> Any:
@@ -90,14 +92,25 @@ def flop(data: pd.DataFrame, penalty: float, python: str) -> tuple[float, np.nda
     return seconds, extension((found != 0) | (found == 2).T)
 
 
+def gies(data: pd.DataFrame) -> np.ndarray:
+    """The ``marks`` that GIES finds in normal scores, given the last column's targets."""
+    from gies import fit_bic
+
+    names, targets = list(data.columns[:-1]), data.iloc[:, -1]
+    scores = normal_scores(data[names].to_numpy())
+    parts = [scores[targets == target] for target in targets.unique()]
+    sets = [[names.index(target)] if target else [] for target in targets.unique()]
+    return fit_bic(parts, sets)[0] != 0
+
+
 def marks(answer: Any, names: list[str]) -> np.ndarray:
     """An equivalence class over the names, as a matrix with an undirected edge both ways."""
     if isinstance(answer, np.ndarray):
         answer = Graph.from_adjacency(answer, names)
-    if not isinstance(answer, Graph):
+    if not isinstance(answer, Graph | CPDAG):
         return (answer.graph != 0) & ~((answer.graph == 1) & (answer.graph.T == -1))
     table = pd.DataFrame(False, names, names)
-    directed, undirected = answer.cpdag()
+    directed, undirected = answer.cpdag() if isinstance(answer, Graph) else answer
     for first, second in (*directed, *undirected, *(edge[::-1] for edge in undirected)):
         table.at[first, second] = True
     return table.to_numpy()

@@ -1,9 +1,13 @@
 """The sampler: its accuracy beside BOSS, its calibration and its speed."""
 
-import time
+import json
+import os
+import subprocess
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +19,16 @@ from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts
 Row = dict[str, object]
 
 _BINS = [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
+_EFFICIENCY = """
+import sys, time, jaxcd, pandas
+data = pandas.read_csv(sys.stdin)
+jaxcd.sample(data, draws=50)
+start = time.process_time()
+posterior = jaxcd.sample(data, warmup=200, draws=1000)
+seconds, table = time.process_time() - start, posterior.diagnostics()
+links = table.query("0 < probability < 1"), table.query("0.05 < probability < 0.95")
+print([float(links[0]["ess"].median() / seconds), float(links[1]["ess"].min() / seconds)])
+"""
 
 
 def run(options: Namespace) -> None:
@@ -127,19 +141,32 @@ def coverage(options: Namespace) -> Iterator[Row]:
 
 
 def efficiency(options: Namespace) -> Iterator[Row]:
-    """effective samples of the skeleton indicators on leukemia.csv, warm; needs --data"""
+    """effective samples a CPU second, warm: of the median link, and of the worst uncertain one"""
+    tables = {
+        "20 ordinal columns, n = 500": _coarsened(
+            _simulated(20, 500, options.seed)[1], options.seed, 0
+        ),
+        "13 columns, n = 4,000": _simulated(13, 4000, options.seed, 0.2)[1],
+    }
     if options.data:
-        data = pd.read_csv(options.data / "data" / "leukemia.csv")
-        jaxcd.sample(data, draws=50)
-        start = time.process_time()
-        posterior = jaxcd.sample(data, seed=options.seed)
-        seconds = time.process_time() - start
-        size = posterior.diagnostics().query("0 < probability < 1")["ess"].median()
-        yield {
-            "median": f"{size:.0f}",
-            "CPU": duration(seconds),
-            "a second": f"{size / seconds:.0f}",
-        }
+        tables["leukemia"] = pd.read_csv(options.data / "data" / "leukemia.csv")
+
+    def rates(data: pd.DataFrame, root: Path) -> np.ndarray:
+        paths = {"PYTHONPATH": os.pathsep.join([str(root), str(root / "kernels")])}
+        command, table = [sys.executable, "-c", _EFFICIENCY], data.to_csv(index=False)
+        text = subprocess.check_output(
+            command, input=table, text=True, cwd=root, env=os.environ | paths
+        )
+        return np.array(json.loads(text))
+
+    for name, data in tables.items():
+        ours = rates(data, Path(__file__).parents[1])
+        row: Row = {"data": name, "median": round(ours[0]), "worst": round(ours[1])}
+        if options.baseline:
+            row["over the baseline"] = "{:.1f}x, {:.1f}x".format(
+                *ours / rates(data, options.baseline.resolve())
+            )
+        yield row
 
 
 def sweeps(options: Namespace) -> Iterator[Row]:
@@ -172,10 +199,10 @@ def _simulated(size: int, rows: int, seed: int, density: float = 0.15) -> tuple[
     return truth, jaxcd.simulate.copula_data(truth, rows, seed=seed)
 
 
-def _coarsened(data: pd.DataFrame, seed: int) -> pd.DataFrame:
+def _coarsened(data: pd.DataFrame, seed: int, missing: float = 0.1) -> pd.DataFrame:
     generator = np.random.default_rng([seed, 3])
     levels = data.apply(lambda column: pd.qcut(column, generator.integers(2, 6), labels=False))
-    return levels.mask(generator.random(data.shape) < 0.1)
+    return levels.mask(generator.random(data.shape) < missing)
 
 
 def _beside_boss(truth: Any, data: pd.DataFrame, graph: Any) -> dict[str, Any]:

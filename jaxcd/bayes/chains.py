@@ -1,17 +1,11 @@
 """Advance chains on all workers."""
 
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxcd.bayes import draws
 from jaxcd.bayes.target import Target
 from jaxcd.runtime import costs, devices, dispatch, workers
-from jaxcd_kernels.bayes import sampler
-from jaxcd_kernels.dag.rules import EdgeRules
+from jaxcd_kernels.bayes.state import State
 
 #: The sweeps that share a random key, and the most between two returns to the host.
 CHUNK = 50
@@ -27,12 +21,15 @@ def slots_for(num_parents: int, num_nodes: int) -> int:
 
 
 def advance(
-    target: Target, states: sampler.State, width: int, seed: int, done: int
-) -> tuple[sampler.State, draws.Draws, int]:
+    target: Target, states: State, width: int, seed: int, done: int
+) -> tuple[State, draws.Draws, int]:
     """The next sweeps after ``done``: the new states, the draws, and the slots that were used.
 
     If a node ever fills its slots, the sweeps are made again with more, so they never truncate.
     """
+    # numpyro is slow to import, and loading a result does not need it.
+    from jaxcd.bayes.numpyro_kernel import sweeps
+
     chains, size = states.order.shape
     length = devices.suited(cpu=1, gpu=-(-chains // devices.num_devices()))
     room = devices.batch_size(1) * costs.SWEEPS_SLICE / (chains * costs.sweep(*target.levels.shape))
@@ -45,7 +42,8 @@ def advance(
 
     # Where all columns are read alike, the program needs no branch.
     alike = bool(target.ranked[0]) if (target.ranked == target.ranked[0]).all() else None
-    shared = (target.levels, target.prior, target.rules, target.ranked, target.indicators)
+    options = {"ranked": target.ranked, "indicators": target.indicators, "design": target.design}
+    shared = (target.levels.T, target.prior, options | {"rules": target.rules})
 
     def work(piece: slice) -> tuple:
         some = dispatch.take((keys, states), piece)
@@ -53,8 +51,8 @@ def advance(
 
     while True:
         jobs = workers.split(chains, length, length)
-        moved, (*trace, most) = dispatch.concatenate(workers.parallel(work, jobs))
-        if most.max() < width or width == size - 1:
+        moved, (*trace, truncated) = dispatch.concatenate(workers.parallel(work, jobs))
+        if not truncated.any():
             effects, orders, log_posterior = (part.swapaxes(0, 1) for part in trace)
             return (
                 moved,
@@ -64,38 +62,3 @@ def advance(
                 width,
             )
         width = slots_for(width, size)
-
-
-def sweeps(
-    width: int,
-    alike: bool | None,
-    chains: tuple[Array, sampler.State],
-    numbers: Array,
-    levels: Array,
-    prior: sampler.Prior,
-    rules: EdgeRules,
-    ranked: Array,
-    indicators: Array | None,
-) -> tuple[sampler.State, tuple[Array, ...]]:
-    """The compiled program: the sweeps with these numbers, for a batch of keys and states."""
-
-    def sweep(key: Array, state: sampler.State, index: Array) -> tuple[sampler.State, tuple]:
-        state, info = sampler.step(
-            jax.random.fold_in(key, index),
-            state,
-            levels,
-            prior,
-            rules,
-            max_parents=width,
-            ranked=ranked if alike is None else alike,
-            indicators=indicators,
-        )
-        effects = info.effects.astype(jnp.float32)
-        return state, (effects, state.order, info.log_posterior, info.most_parents)
-
-    def run(chain: tuple[Array, sampler.State]) -> tuple:
-        key = jax.random.wrap_key_data(chain[0], impl="threefry2x32")
-        return jax.lax.scan(partial(sweep, key), chain[1], numbers)
-
-    # A lone chain keeps its branches, which vmap would turn into selections.
-    return (jax.vmap(run) if len(chains[0]) > 1 else partial(jax.lax.map, run))(chains)

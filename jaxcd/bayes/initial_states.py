@@ -11,10 +11,13 @@ from scipy.special import ndtri
 from jaxcd.bayes.target import Target
 from jaxcd.data.covariance import Covariance
 from jaxcd.data.definiteness import standardise
+from jaxcd.data.interventions import conditions, mixture_scores
+from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.graphs.bitsets import as_matrix
 from jaxcd.runtime import processes
 from jaxcd.searches import order_search, search
-from jaxcd_kernels.bayes import ranks, sampler
+from jaxcd_kernels.bayes import ranks
+from jaxcd_kernels.bayes.state import State, init
 from jaxcd_kernels.dag.rules import EdgeRules
 
 # The restarts of a climb: the fewest, the most, and between them a number of pairs to spend.
@@ -25,7 +28,7 @@ _MOST_CLIMBS = 8
 _SPREADS = (0.003, 0.02, 0.1, 0.5, 3.0)
 
 
-def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.State:
+def start(target: Target, chains: int, seed: int, deadline: float) -> State:
     """Each chain at the local optimum that a greedy search reaches from its own random order.
 
     The searches share the time until ``deadline``, and one that is cut short gives its best so far.
@@ -40,10 +43,13 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.St
         values[seen:size] = _hidden_causes(ordinary[:seen], target.num_hidden, seed, deadline)
         ordinary = np.vstack([ordinary[:seen], values[seen:size]])
     gram, rules = _steadied(ordinary), EdgeRules(*(m[:size, :size] for m in target.rules))
-    climbs = min(chains, _MOST_CLIMBS)
+    climbs, set_cells = min(chains, _MOST_CLIMBS), target.set_cells
+    tables = RegressionTables.single(standardise(gram))
+    if set_cells is not None:
+        tables = _tables(ordinary, set_cells[:, :size])
 
     def climb(number: int, rules: EdgeRules) -> tuple[tuple[int, ...], np.ndarray]:
-        scores = order_search.Families(standardise(gram), count, np.log(count * size), rules)
+        scores = order_search.Families(tables, count, np.log(count * size), rules)
         generator = np.random.default_rng([seed, number])
         order = generator.permutation(size).tolist()
         restarts = int(np.clip(_RESTART_PAIRS // size**2, *_RESTARTS))
@@ -63,17 +69,20 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> sampler.St
         )
     optima += [climb(number, rules) for number in range(len(optima), climbs)]
 
-    def one(chain: int) -> sampler.State:
+    def one(chain: int) -> State:
         (order, dag), latent = optima[chain % len(optima)], values
         if target.ranked.any():
             normal = np.random.default_rng([seed, chain, 0]).normal(size=latent.T.shape)
-            untied = ranks.untied(target.levels.T, normal, ndtri).T
+            untied = ranks.untied(target.levels.T, normal, ndtri)
+            if set_cells is not None:
+                untied = mixture_scores(np.where(target.levels.T < 0, np.nan, untied), set_cells)
+                untied = np.where(np.isnan(untied), normal, untied)
             latent = np.where(
-                (target.ranked & (target.levels >= 0).any(1))[:, None], untied, latent
+                (target.ranked & (target.levels >= 0).any(1))[:, None], untied.T, latent
             )
         adjacency = np.array(target.rules.allowed)
         adjacency[:size, :size] = dag | (rules.allowed & hub)
-        return sampler.init(latent, np.array([*range(size, len(latent)), *order]), adjacency)  # type: ignore[arg-type]
+        return init(latent.T, np.array([*range(size, len(latent)), *order]), adjacency)  # type: ignore[arg-type]
 
     return jax.tree.map(lambda *parts: np.stack(parts), *map(one, range(chains)))
 
@@ -82,6 +91,17 @@ def _steadied(values: Float[np.ndarray, "nodes rows"]) -> Float[np.ndarray, "nod
     """The Gram matrix, shrunk so that a search stays sane when the variables outnumber the rows."""
     size, count = values.shape
     return values @ values.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
+
+
+def _tables(
+    values: Float[np.ndarray, "nodes rows"], set_cells: Bool[np.ndarray, "rows nodes"]
+) -> RegressionTables:
+    """For each node, the correlations in the rows that did not set it."""
+    table = conditions(set_cells.T).astype(np.int32)
+    parts = (values[:, ~set_cells[:, node]] for node in np.unique(table, return_index=True)[1])
+    centred = (part - part.sum(1, keepdims=True) / max(part.shape[1], 1) for part in parts)
+    matrices = np.array([standardise(_steadied(part)) for part in centred])
+    return RegressionTables(matrices, np.ones(matrices.shape[:2]), table, 1 - set_cells.mean(0))
 
 
 def _hub(

@@ -35,6 +35,8 @@ class Posterior(Result):
     #: The columns that are not read by their ranks: ``"discrete"`` or ``"nominal"``.
     kinds: dict[str, str]
     note: str = ""
+    #: The columns that experiments set, in groups that were always set together.
+    targets: tuple[tuple[str, ...], ...] = ()
 
     @cached_property
     def draws(self) -> Draws:
@@ -49,7 +51,7 @@ class Posterior(Result):
     @property
     def assumed(self) -> Assumptions:
         """What identifies parts of a graph, besides the data."""
-        return Assumptions(roots=self.nominal, knowledge=self.knowledge)
+        return Assumptions(roots=self.nominal, knowledge=self.knowledge, targets=self.targets)
 
     def shown(self) -> ShownGraph:
         """The median graph, with an arrow only where its class has one that the draws favour."""
@@ -100,7 +102,7 @@ class Posterior(Result):
 
     @cached_property
     def _map(self) -> Graph:
-        return Graph.from_adjacency(summaries.map_graph(self.draws), self.names)
+        return Graph.from_adjacency(summaries.map_graph(self.draws, self._settled), self.names)
 
     def total_effect(self, cause: str, effect: str) -> Float[np.ndarray, " draws"]:
         """Each draw's change in ``effect`` for a unit change in ``cause``, one chain after another.
@@ -190,6 +192,7 @@ class Posterior(Result):
             "note": self.note,
             "likelihood": self.likelihood,
             "kinds": self.kinds,
+            "targets": [name for group in self.targets for name in group],
             "converged": self.converged,
             "r_hat": plain(pd.Series([self.convergence.r_hat]))[0],
             "ess": self.convergence.ess,
@@ -204,8 +207,17 @@ class Posterior(Result):
 
     @cached_property
     def _median(self) -> Graph:
-        adjacency = summaries.median_graph(self.draws, self.knowledge.edge_rules(self.names))
+        adjacency = summaries.median_graph(
+            self.draws, self.knowledge.edge_rules(self.names), self._settled
+        )
         return Graph.from_adjacency(adjacency, self.names)
+
+    @property
+    def _settled(self) -> np.ndarray:
+        """The pairs whose direction an experiment tells."""
+        group = sum((1 + at) * np.isin(self.names, own) for at, own in enumerate(self.targets))
+        group = np.broadcast_to(group, len(self.names))
+        return group[:, None] != group
 
     def _table(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, list(self.names), list(self.names))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxcd.bayes import chains, convergence
 from jaxcd.bayes.draws import Draws, joined
 from jaxcd.bayes.target import Target
-from jaxcd_kernels.bayes import sampler
+from jaxcd_kernels.bayes.state import State
 
 # An open-ended run discards this share, looks at its chains whenever it has grown by a fifth,
 # and thins so that each chain holds no more than so many draws.
@@ -42,7 +42,7 @@ class Run:
     plan: Plan
     #: A hash of the levels, the prior and the rules.
     fingerprint: str
-    states: sampler.State
+    states: State
     width: int
     parts: list[Draws]
     sweeps: int = 0

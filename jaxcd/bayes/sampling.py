@@ -15,12 +15,13 @@ from jaxcd.bayes.runs import Plan, Run
 from jaxcd.bayes.target import Target
 from jaxcd.data import columns, screening
 from jaxcd.data.covariance import Covariance
+from jaxcd.data.interventions import Interventions, split
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
 from jaxcd.graphs.knowledge import Knowledge, as_knowledge
 from jaxcd.results import SAVE_EVERY, foreign, read_checkpoint
 from jaxcd.runtime import costs, devices, processes, workers
-from jaxcd_kernels.bayes.sampler import Prior
+from jaxcd_kernels.bayes.state import Prior
 
 MAX_VARIABLES = 200
 MAX_HIDDEN = 20
@@ -45,6 +46,7 @@ def sample(
     seed: int = 0,
     likelihood: str = "rank",
     kinds: Kinds = None,
+    interventions: Interventions = None,
     max_latents: int = 0,
     prior: Prior | None = None,
     max_sweeps: int | None = None,
@@ -60,7 +62,8 @@ def sample(
     Gaussian, unless its effects show that it acts by its own value, as a treatment does. ``kinds``
     settles that, as ``"ordinal"`` or ``"discrete"``, or declares a column ``"nominal"``.
     Row labels and missing codes are refused, unless ``screen`` is false. With ``max_latents``, up
-    to so many hidden variables may be causes of the columns.
+    to so many hidden variables may be causes of the columns. ``interventions`` is a boolean table
+    that is true where an experiment set the cell, or the name of a column of each row's target.
 
     Each chain makes ``warmup`` sweeps and then ``draws`` more. Without ``draws`` the run goes
     on until it has converged, or until ``max_sweeps``, whose default falls with the table's
@@ -81,7 +84,7 @@ def sample(
         if value is not None:
             check_count(name, value, fewest)
     deadline = time.monotonic() + (seconds := check_seconds(time_limit))
-    frame, knowledge = _table(data), as_knowledge(knowledge)
+    (frame, set_cells), knowledge = _table(data, interventions), as_knowledge(knowledge)
     least = _FIRST_SWEEP * chains * costs.sweep(*frame.shape[::-1])
     if (least := least / devices.batch_size(devices.num_shards())) > seconds + _GRACE:
         raise DataError(
@@ -99,6 +102,7 @@ def sample(
         prior or Prior(),
         knowledge,
         saved.kinds if saved else None,
+        set_cells,
     ).with_hidden(max_latents)
     # A run that began without hubs goes on without them.
     without = target._replace(prior=target.prior._replace(hubs=0.0))
@@ -131,7 +135,9 @@ def sample(
     processes.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)
 
     def result() -> Posterior:
-        posterior = Posterior(names, count, likelihood, knowledge, run, target.kinds, note)
+        posterior = Posterior(
+            names, count, likelihood, knowledge, run, target.kinds, note, target.targets
+        )
         if path and not processes.rank():
             posterior.save(path)
         return posterior
@@ -153,10 +159,12 @@ def sample(
     return result()
 
 
-def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
+def _table(
+    data: pd.DataFrame | ArrayLike, interventions: Interventions
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     if isinstance(data, Covariance):
         raise DataError("sample needs rows of observations: a covariance matrix has no ranks.")
-    frame = columns.as_frame(data)
+    frame, set_cells = split(columns.as_frame(data), interventions)
     if not 2 <= frame.shape[1] <= MAX_VARIABLES or frame.size > MAX_CELLS:
         raise DataError(
             f"The data have {len(frame):,} rows and {frame.shape[1]:,} columns. sample takes 2 to "
@@ -164,7 +172,7 @@ def _table(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
         )
     if len(frame) < 3:
         raise DataError(f"Too few rows: {len(frame)}. At least 3 are needed.")
-    return frame
+    return frame, set_cells
 
 
 def _begin(

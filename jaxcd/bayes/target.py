@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.data import columns
+from jaxcd.data import columns, interventions
 from jaxcd.data import kinds as column_kinds
 from jaxcd.data.covariance import of_rows
 from jaxcd.errors import DataError, listing
 from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.statistics.suited import Statistics
-from jaxcd_kernels.bayes.sampler import Prior
+from jaxcd_kernels.bayes.experiments import Experiments
+from jaxcd_kernels.bayes.state import Prior
 from jaxcd_kernels.dag.rules import EdgeRules
 
 #: The most nodes, where each level of a nominal column is one.
@@ -22,6 +23,8 @@ MAX_NODES = 300
 
 # A wide table's readings come from its most relevant columns, one for so many rows.
 _ROWS_PER_COLUMN = 4
+# Each condition of an experiment has a precision matrix.
+_MOST_PRECISION_CELLS = 10**7
 
 
 class Target(NamedTuple):
@@ -42,6 +45,7 @@ class Target(NamedTuple):
     note: str
     #: The last of ``names`` are so many hidden causes, which are columns that are never seen.
     num_hidden: int = 0
+    design: Experiments | None = None
 
     @classmethod
     def of(
@@ -52,6 +56,7 @@ class Target(NamedTuple):
         prior: Prior,
         knowledge: Knowledge,
         earlier: dict[str, str] | None,
+        set_cells: pd.DataFrame | None = None,
     ) -> "Target":
         """Read a table. A resumed run keeps its ``earlier`` readings of undeclared columns."""
         declared, names = column_kinds.of_frame(frame, kinds), tuple(frame.columns)
@@ -62,7 +67,8 @@ class Target(NamedTuple):
                 f"all, and sample takes {MAX_NODES}. Merge rare levels."
             )
         values, nodes = columns.observations(table), list(table.columns)
-        values = values[~np.isnan(values).all(1)]
+        used = ~np.isnan(values).all(1)
+        values, marks = values[used], interventions.cells(set_cells, nodes, used)
         columns.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), nodes)
         prior = Prior(*map(float, prior._replace(edge_beta=prior.edge_counts(len(names))[1])))  # type: ignore[arg-type]
         if not all(0 < value < np.inf for value in prior[:-1]):  # type: ignore[operator]
@@ -76,7 +82,8 @@ class Target(NamedTuple):
 
         size = len(names) - len(indicators)
         if by_rank and earlier is None:
-            earlier = _readings(values[:, :size], nodes[:size], declared)
+            alike = slice(None) if marks is None else interventions.largest_condition(marks)
+            earlier = _readings(values[alike, :size], nodes[:size], declared)
         every = (earlier or {}) | declared
         found = {name: every[name] for name in names if every.get(name) in ("discrete", "nominal")}
         owners = column_kinds.owners(nodes, indicators, names)
@@ -88,8 +95,15 @@ class Target(NamedTuple):
         required, allowed, before = (mask[np.ix_(owners, owners)] for mask in rules)
         before[:, size:], before[size:, :size] = False, True
         member = np.array([owners == names.index(name) for name in indicators])
-        coding = columns.coding_note(columns.word_pairs(table))
-        note = " ".join(filter(None, (coding, column_kinds.sentence(found))))
+        notes, design = (
+            [columns.coding_note(columns.word_pairs(table)), column_kinds.sentence(found)],
+            None,
+        )
+        if marks is not None:
+            design = _design(marks)
+            scores[:, ranked] = interventions.mixture_scores(scores[:, ranked], marks)
+            allowed[:, marks.all(0)] = required[:, marks.all(0)]
+            notes.append(interventions.sentence(marks, tuple(nodes)))
         return cls(
             names,
             owners,
@@ -100,7 +114,8 @@ class Target(NamedTuple):
             prior,
             EdgeRules(required, allowed, before),
             found,
-            note,
+            " ".join(filter(None, notes)),
+            design=design,
         )
 
     def with_hidden(self, count: int) -> "Target":
@@ -122,7 +137,23 @@ class Target(NamedTuple):
             indicators=None if self.indicators is None else wider(self.indicators, False, 1),
             rules=EdgeRules(required, allowed, before),
             num_hidden=count,
+            design=None
+            if (cells := self.set_cells) is None
+            else Experiments.of(wider(cells, False, 1)),
         )
+
+    @property
+    def set_cells(self) -> Bool[np.ndarray, "rows nodes"] | None:
+        """The cells that experiments set."""
+        return (
+            None if self.design is None else np.asarray(self.design.targets)[self.design.condition]
+        )
+
+    @property
+    def targets(self) -> tuple[tuple[str, ...], ...]:
+        """The columns that were set, in groups that were always set together."""
+        names = tuple(self.names[owner] for owner in self.owners)
+        return () if (cells := self.set_cells) is None else interventions.targets(cells, names)
 
     @property
     def num_ordinary(self) -> int:
@@ -136,6 +167,8 @@ class Target(NamedTuple):
         digest = hashlib.sha256(text.encode())
         for part in (self.levels[self.ranked], self.scores[~self.ranked].round(9), *self.rules):
             digest.update(np.asarray(part).tobytes())
+        if (cells := self.set_cells) is not None:
+            digest.update(cells.tobytes())
         return digest.hexdigest()
 
     def by_column(
@@ -158,6 +191,16 @@ class Target(NamedTuple):
         first = np.broadcast_to(nominal, (*orders.shape[:-1], len(nominal)))
         later = self.owners[orders[..., -size:]]
         return square[..., back[:, None], back], np.concatenate([first, later], axis=-1)
+
+
+def _design(set_cells: np.ndarray) -> Experiments:
+    size, count = set_cells.shape[1], interventions.conditions(set_cells).max() + 1
+    if count * size**2 > _MOST_PRECISION_CELLS:
+        raise DataError(
+            f"The experiments have {count:,} sets of targets, and with {size} columns sample takes "
+            f"{_MOST_PRECISION_CELLS // size**2:,}. Choose fewer columns or experiments."
+        )
+    return Experiments.of(set_cells)
 
 
 def _readings(values: np.ndarray, names: list[str], declared: dict[str, str]) -> dict[str, str]:

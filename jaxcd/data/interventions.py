@@ -110,7 +110,7 @@ def sentence(set_cells: Bool[np.ndarray, "rows columns"], names: tuple[str, ...]
 
 
 def mixture_scores(
-    scores: Float[np.ndarray, "rows columns"], set_cells: Bool[np.ndarray, "rows columns"]
+    scores: Float[np.ndarray, "rows columns"], set_cells: Bool[np.ndarray, "rows any"]
 ) -> Float[np.ndarray, "rows columns"]:
     """Normal scores bent so that each condition is normal, with a mean and variance of its own.
 

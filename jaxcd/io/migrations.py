@@ -37,10 +37,7 @@ def upgraded(name: str, parts: Parts, version: int) -> tuple[str, Parts]:
         parts |= _to_3(name, parts)
     if version < 4:
         parts = parts | _to_4(name, parts)
-    # Up to version 4 there were no experiments.
-    if version < 5 and name in ("assumptions", "covariance", "posterior"):
-        parts = parts | {"targets": (), "tables": None}
-    return name, parts
+    return name, parts | (_to_5(name, parts) if version < 5 else {})
 
 
 def _to_2(name: str, parts: Parts) -> Parts:
@@ -113,6 +110,17 @@ def _to_4(name: str, parts: Parts) -> Parts:
         case "draws":
             return {"shared": sparse.csr_array(parts["effects"].shape, dtype=np.float32)}
     return {}
+
+
+def _to_5(name: str, parts: Parts) -> Parts:
+    """Up to version 4 there were no experiments, and a chain held its values by column."""
+    if name == "chains":
+        return {"latent": parts["latent"].swapaxes(1, 2)}
+    return (
+        {"targets": (), "tables": None}
+        if name in ("assumptions", "covariance", "posterior")
+        else {}
+    )
 
 
 def _parameters(table: pd.DataFrame, data: Covariance, latents: tuple[str, ...]) -> Parameters:

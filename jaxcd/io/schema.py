@@ -28,7 +28,7 @@ from jaxcd.searches.search_result import Alternative, SearchResult, Stability
 from jaxcd.sem.fit_result import FitResult
 from jaxcd.sem.parameters import Parameters
 from jaxcd.sem.path_model import PathModel
-from jaxcd_kernels.bayes.sampler import State
+from jaxcd_kernels.bayes.state import State
 
 VERSION = 5
 

@@ -1,8 +1,11 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS
+from numpyro.infer.util import log_density
 
 import jaxcd
 from jaxcd import Graph, Knowledge, bayes, simulate
@@ -15,7 +18,7 @@ def table():
     return simulate.copula_data(TRUTH, 60, seed=3)
 
 
-def test_the_kernel_runs_with_vectorised_chains_and_agrees_with_sample(table):
+def test_the_kernel_runs_with_vectorised_chains_and_agrees_with_sample(table, capsys):
     chains = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
     mcmc = MCMC(bayes.DagGibbs(), num_warmup=200, num_samples=2000, **chains)
     mcmc.run(jax.random.key(0), bayes.rank_levels(table))
@@ -23,6 +26,28 @@ def test_the_kernel_runs_with_vectorised_chains_and_agrees_with_sample(table):
     assert found.shape == (4, 2000, 4, 4)
     expected = jaxcd.sample(table, draws=4000).edge_probability
     np.testing.assert_allclose(found.mean((0, 1)), expected, atol=0.06)
+
+    assert not mcmc.get_extra_fields()["truncated"].any()
+    with np.errstate(invalid="ignore"), jax.numpy_rank_promotion("allow"):
+        mcmc.print_summary()
+        draw = {name: value[-1] for name, value in mcmc.get_samples().items()}
+        density, sites = log_density(mcmc.sampler.model, (bayes.rank_levels(table),), {}, draw)
+    assert "noise_variance[3]" in capsys.readouterr().out and np.isfinite(density)
+    chain = mcmc.last_state.chain
+    np.testing.assert_allclose(sites["weights"]["value"], chain.weights[-1], 1e-4, 1e-6)
+
+
+def test_too_few_slots_are_reported():
+    truth = simulate.random_dag(5, topology="hub")
+    levels, order = (
+        bayes.rank_levels(simulate.data(truth, 200)),
+        truth.to_adjacency().sum(0).argsort(),
+    )
+    key, rules = jax.random.key(0), bayes.EdgeRules.free(5)
+    state = bayes.init(bayes.initial_latent(key, levels), order, rules.required)
+    update = partial(bayes.update_graph, prior=bayes.Prior(), rules=rules, max_parents=2)
+    state, info = jax.jit(update)(key, state)
+    assert info.truncated and state.adjacency.sum(0).max() == 2
 
 
 def test_on_a_fixed_graph_the_weights_match_nuts(table, x64):

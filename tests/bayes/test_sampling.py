@@ -14,6 +14,8 @@ import jaxcd
 from jaxcd import DataError, Graph, Knowledge, metrics, simulate
 from jaxcd.bayes import convergence, draws, initial_states, runs
 from jaxcd.bayes.target import Target
+from jaxcd.graphs.identification import identified
+from testbed.experiments import perturbed
 
 # One shape serves most tests, since each must compile.
 ROWS = 60
@@ -37,18 +39,24 @@ def same_draws(first, second):
     )
 
 
-def enumerated(values, generator, hubs):
+def enumerated(values, generator, hubs, set_cells=None):
     """Each DAG's posterior probability, with the horseshoe integrated out by simulation."""
-    gram, size = values.T @ values, values.shape[1]
+    size = values.shape[1]
     scales = (generator.standard_cauchy((40_000, 1)) * generator.standard_cauchy((40_000, 3))) ** 2
     local = {}
     for node, count in itertools.product(range(size), range(size)):
+        rows, freedom = values, len(values)
+        if set_cells is not None:
+            # Each node then has an intercept.
+            rows = values[~set_cells[:, node]]
+            rows, freedom = rows - rows.mean(0), len(rows) - 1
+        gram = rows.T @ rows
         for parents in itertools.combinations(set(range(size)) - {node}, count):
             index, prior = list(parents), scales[:, :count]
             system = gram[np.ix_(index, index)] + np.eye(count) / prior[:, None]
             rest = gram[node, node] - gram[node, index] @ np.linalg.inv(system) @ gram[index, node]
             volume = np.log(prior).sum(1) + np.linalg.slogdet(system)[1]
-            score = -volume / 2 - (1 + len(values) / 2) * np.log(0.5 + rest / 2)
+            score = -volume / 2 - (1 + freedom / 2) * np.log(0.5 + rest / 2)
             local[node, frozenset(parents)] = logsumexp(score)
     weights, hub = Counter(), np.array(list(itertools.product([False, True], repeat=size)))
     for order in itertools.permutations(range(size)):
@@ -70,10 +78,16 @@ def enumerated(values, generator, hubs):
     return {edges: weight / weights.total() for edges, weight in weights.items()}
 
 
-def test_graph_probabilities_match_enumeration(table, generator):
-    exact = enumerated(((table - table.mean()) / table.std(ddof=0)).to_numpy(), generator, 1.5)
+@pytest.mark.parametrize("experiment", [False, True])
+def test_graph_probabilities_match_enumeration(table, generator, experiment):
+    cells = None
+    if experiment:
+        cells = np.arange(ROWS)[:, None] // 10 == [0, -1, 1, -1]
+        table = table.mask(cells, 1 + generator.normal(size=cells.shape))
+    values = ((table - table.mean()) / table.std(ddof=0)).to_numpy()
+    exact, prior = enumerated(values, generator, 1.5, cells), jaxcd.bayes.Prior(hubs=1.5)
     posterior = jaxcd.sample(
-        table, likelihood="gaussian", draws=10_000, prior=jaxcd.bayes.Prior(hubs=1.5)
+        table, likelihood="gaussian", draws=10_000, prior=prior, interventions=cells
     )
     dags = posterior.draws.effects.toarray().reshape(-1, 4, 4) != 0
     seen = Counter(frozenset(map(tuple, np.argwhere(dag).tolist())) for dag in dags)
@@ -82,8 +96,9 @@ def test_graph_probabilities_match_enumeration(table, generator):
     assert max(errors) < 0.012 and sum(errors) / 2 < 0.04
     classes = Counter()
     for edges, chance in exact.items():
-        classes[Graph((f"x{a + 1}", f"x{b + 1}") for a, b in edges).cpdag()] += chance
-    assert posterior.map_graph().cpdag() == classes.most_common(1)[0][0]
+        graph = Graph((f"x{a + 1}", f"x{b + 1}") for a, b in edges)
+        classes[identified(graph, posterior.assumed)] += chance
+    assert identified(posterior.map_graph(), posterior.assumed) == classes.most_common(1)[0][0]
 
 
 def test_without_evidence_edges_have_their_prior_probability(table):
@@ -162,6 +177,15 @@ def test_a_hidden_cause_is_reported_in_place_of_edges(tmp_path):
     assert (shared.loc[items, items] + np.eye(5) > 0.5).all(axis=None)
     assert (shared.loc[items, ["x6", "x7"]] < 0.5).all(axis=None)
     assert "x1, x2, x3, x4, x5" in str(posterior)
+
+
+def test_a_large_shift_of_a_skewed_cause_directs_its_edges_and_joins_no_effects(tmp_path):
+    truth = Graph([("a", "b"), ("a", "c"), ("c", "d")])
+    data = perturbed(truth, ["a"], 150, 0, shift=4, skewed=True)
+    jaxcd.sample(data, interventions="target", draws=600).save(tmp_path / "run")
+    posterior = jaxcd.load(tmp_path / "run")
+    assert set(posterior.shown().marks.directed) == set(truth.edges)
+    assert "direction from the experiments" in str(posterior)
 
 
 def test_an_interrupted_run_resumes_with_the_same_draws(messy, tmp_path, monkeypatch):

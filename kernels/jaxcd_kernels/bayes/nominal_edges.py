@@ -30,7 +30,9 @@ def redraw(
 
     def score(node: Array, parents: Array, variances: Array) -> Array:
         index, factor, _ = parent_sets.family(evidence, node, parents, variances, width)
-        return parent_sets.log_marginal(evidence, factor, index < len(nodes), variances[index])
+        return parent_sets.log_marginal(
+            evidence.shapes[node], factor, index < len(nodes), variances[index]
+        )
 
     def draw(adjacency: Array, member: Array) -> tuple[Array, Array]:
         options = jnp.stack([adjacency & ~member[:, None], adjacency | member[:, None]])

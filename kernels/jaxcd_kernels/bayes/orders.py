@@ -14,8 +14,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcd_kernels.bayes.parent_sets import Evidence, log_marginal, padded, slots, system
-from jaxcd_kernels.linalg.cholesky import cholesky, with_inverse
-from jaxcd_kernels.linalg.lanes import HIGHEST
+from jaxcd_kernels.linalg.batches import each
+from jaxcd_kernels.linalg.cholesky import of_padded
 
 # Pairs start at even and odd places in turn. If nearly all free swaps are made, a node keeps its
 # direction until it meets a neighbour, and crosses the order in p steps instead of p squared.
@@ -75,10 +75,12 @@ def reorder(
         found = slots(jnp.roll(linked, -offset), num_lanes)
         place = (found + offset) % size
         pairs = jnp.stack([order[place], jnp.roll(order, -1)[place]], axis=1)
-        accept, columns = jax.vmap(partial(_reverse, evidence, dag, global_variance))(
-            pairs, draws.reshape(num_lanes, width)
-        )
-        accept &= found < size
+
+        def lane(used: Array, *inputs: Array) -> tuple[Array, Array]:
+            reverse = partial(_reverse, evidence, dag, global_variance, *inputs)
+            return lax.cond(used, reverse, lambda: (used, jnp.zeros((2, size), bool)))
+
+        accept, columns = each(lane, found < size, pairs, draws.reshape(num_lanes, width))
         pairs = jnp.where(accept[:, None], pairs, size)
         adjacency = dag.adjacency.at[:, pairs].set(jnp.moveaxis(columns, 2, 0), mode="drop")
         local = dag.local_variance
@@ -116,12 +118,15 @@ def _reverse(
     index = slots(others, width)
     filled = index < size
     everyone = jnp.concatenate([index, pair])
-    block = evidence.gram[everyone][:, everyone]
+    own = jnp.stack([evidence.products(node, everyone[:, None], everyone[None]) for node in pair])
+    shapes = evidence.shapes[pair]
     cells = (index[None], pair[:, None])
     prior = dag.local_variance[cells] * global_variance[pair][:, None]
     log_odds = evidence.log_odds[cells]
 
-    backward, forward = _share_proposals(evidence, block, filled, prior, log_odds)
+    backward, forward = _share_proposals(
+        own.mean(0), shapes.mean(), evidence.rate, filled, prior, log_odds
+    )
     old = current[:, index] & filled[None]
     bounds = jnp.cumsum(jnp.exp(forward[:2]), axis=0)
     share = (uniform[None, 1:] >= bounds).sum(0)
@@ -134,15 +139,19 @@ def _reverse(
     # The edge takes its local scale along. Each family has the pair's other node in its last slot.
     link = dag.local_variance[pair[0], pair[1]] * global_variance[pair]
     flipped = jnp.array([*range(width), width + 1, width])
-    blocks = jnp.stack([block[flipped][:, flipped], block])
+    blocks = jnp.stack([own[0][flipped][:, flipped], own[1]])
     linked = jnp.array([[False, True], [True, False]])[:, :, None]
     present = jnp.concatenate([jnp.stack([old, new]), linked], axis=2)
     priors = jnp.concatenate([prior, link[:, None]], axis=1)
 
-    def score(block: Array, *parents: Array) -> Array:
-        return log_marginal(evidence, cholesky(system(evidence, block, *parents)), *parents)
+    def score(block: Array, shape: Array, *parents: Array) -> Array:
+        return log_marginal(
+            shape, of_padded(system(evidence, block, *parents), filled.sum(), 2)[0], *parents
+        )
 
-    scores = jax.vmap(jax.vmap(score), (None, 0, None))(blocks, present, priors).sum(1)
+    scores = jax.vmap(jax.vmap(score), (None, None, 0, None))(blocks, shapes, present, priors).sum(
+        1
+    )
     edges = jnp.where(new, log_odds, -log_odds).sum(where=new != old)
     log_ratio = scores[1] - scores[0] + edges + jnp.log(handover(*evidence.chances[pair]))
     log_ratio += hastings(log_proposal(forward, new), log_proposal(backward, old))
@@ -153,23 +162,24 @@ def _reverse(
 
 
 def _share_proposals(
-    evidence: Evidence, block: Array, filled: Array, prior: Array, log_odds: Array
+    block: Array, shape: Array, rate: Array, filled: Array, prior: Array, log_odds: Array
 ) -> Float[Array, "2 3 slots"]:
     """For the edge as it is and reversed: the log chance of first, second or both for a parent.
 
     They come from each parent's evidence in the regression on all the others.
     """
-    ridge = 1e-3 * jnp.diag(block) / evidence.shape
-    factor, root = with_inverse(padded(block, jnp.append(filled, jnp.ones(2, bool)), ridge))
+    ridge = 1e-3 * (jnp.diag(block) + rate) / shape
+    block = padded(block, jnp.append(filled, jnp.ones(2, bool)), ridge)
+    factor, root = of_padded(block, filled.sum(), 2)
     root = root[:-2, :-2]
     pivots = (root**2).sum(0)[None]
-    slopes = jnp.matmul(factor[-2:, :-2], root, precision=HIGHEST)
+    slopes = (factor[-2:, :-2, None] * root[None]).sum(1)
     residual = (factor[-2:, None, -2:] * factor[None, -2:, -2:]).sum(2)
     own = jnp.diag(residual)[:, None]
 
     def inclusion(slopes: Array, pivots: Array, rest: Array) -> Array:
         explained = slopes**2 / pivots * prior / (prior + pivots)
-        gain = evidence.shape * jnp.log1p(explained / (rest + 2 * evidence.rate))
+        gain = shape * jnp.log1p(explained / (rest + 2 * rate))
         odds = jnp.clip(gain - 0.5 * jnp.log1p(prior / pivots) + log_odds, -_SUREST, _SUREST)
         return jnp.where(jnp.isinf(log_odds), 100 * odds, odds)
 

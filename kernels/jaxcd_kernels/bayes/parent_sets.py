@@ -6,27 +6,35 @@ With the Gram matrix G, the prior variances V of the weights over the parents P,
 ``G[j, j] - G[j, P] inverse(A) G[P, j]``. Parents sit in a fixed number of *slots*.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcd_kernels.linalg.cholesky import with_inverse
-from jaxcd_kernels.linalg.lanes import HIGHEST
+from jaxcd_kernels.linalg.cholesky import of_padded
 
 
 class Evidence(NamedTuple):
     """What the graph's moves condition on."""
 
-    gram: Float[Array, "nodes nodes"]
-    #: The prior's shape for a noise variance, plus half the rows; and the prior's rate.
-    shape: Float[Array, ""]
+    #: Gram matrices, and the one of the rows in which no experiment set each node.
+    grams: Float[Array, "tables nodes nodes"]
+    table: Int[Array, " nodes"]
+    #: The prior's shape for a noise variance, plus half of those rows; and the prior's rate.
+    shapes: Float[Array, " nodes"]
     rate: Float[Array, ""]
     #: The prior log odds of each edge: infinite where it is required or forbidden.
     log_odds: Float[Array, "nodes nodes"]
     #: The prior probability of an edge into each node, whatever the rules.
     chances: Float[Array, " nodes"]
+
+    def products(self, node: Array, *index: Array) -> Array:
+        """Some entries or rows of a node's Gram matrix."""
+        return (
+            self.grams[0][index] if len(self.grams) == 1 else self.grams[self.table[node], *index]
+        )
 
 
 def slots(members: Bool[Array, " nodes"], width: int) -> Int[Array, " width"]:
@@ -53,14 +61,14 @@ def system(
 
 
 def log_marginal(
-    evidence: Evidence,
+    shape: Float[Array, ""],
     factor: Float[Array, "slots+1 slots+1"],
     present: Bool[Array, " slots"],
     prior: Float[Array, " slots"],
 ) -> Float[Array, ""]:
     """A family's score, from the Cholesky factor of its ``system``."""
     logs = jnp.log(jnp.diag(factor) ** 2 * jnp.append(jnp.where(present, prior, 1), 1))
-    return -0.5 * logs[:-1].sum() - evidence.shape * logs[-1]
+    return -0.5 * logs[:-1].sum() - shape * logs[-1]
 
 
 def family(
@@ -73,9 +81,8 @@ def family(
     """A node's slots, the factor of its ``system``, and the inverse of A's factor."""
     index = slots(parents, width)
     both, present = jnp.append(index, node), index < len(parents)
-    factor, root = with_inverse(
-        system(evidence, evidence.gram[both][:, both], present, prior[index])
-    )
+    block = evidence.products(node, both[:, None], both[None])
+    factor, root = of_padded(system(evidence, block, present, prior[index]), present.sum(), 1)
     return index, factor, root[:-1, :-1] * present[None]
 
 
@@ -102,29 +109,31 @@ def gibbs_scan(
     Most draws change nothing, so all are made at once and the scan jumps to the first that
     does, at the cost of one rank-one update. ``logistic`` holds a standard logistic for each.
     """
-    gram, nodes = evidence.gram, jnp.arange(len(parents), dtype=jnp.int32)
+    gram, nodes = partial(evidence.products, node), jnp.arange(len(parents), dtype=jnp.int32)
     threshold = jnp.where(earlier, logistic - evidence.log_odds[:, node], jnp.inf)
 
     def advance(scan: _Scan) -> _Scan:
         filled = scan.held < len(nodes)
-        slopes = (scan.inverse * gram[node][scan.held][None]).sum(1)
+        slopes = (scan.inverse * gram(node, scan.held)[None]).sum(1)
         pivots = jnp.where(filled, jnp.diag(scan.inverse), 1)
         inside = jnp.zeros_like(parents).at[scan.held].set(True, mode="drop")
         # For a parent and for a stranger alike: its part of A, and what it explains.
         schur = (scan.square + 1 / prior).at[scan.held].set(1 / pivots, mode="drop")
         explained = (scan.cross**2 / schur).at[scan.held].set(slopes**2 / pivots, mode="drop")
         without = 2 * evidence.rate + scan.cross[node] + jnp.where(inside, explained, 0)
-        gain = -0.5 * jnp.log(prior * schur) - evidence.shape * jnp.log1p(-explained / without)
+        gain = -0.5 * jnp.log(prior * schur) - evidence.shapes[node] * jnp.log1p(
+            -explained / without
+        )
         changes = jnp.where(inside, gain < threshold, (gain > threshold) & ~filled.all())
         chosen = jnp.where(changes & (nodes >= scan.start), nodes, len(nodes)).min()
         moved, leaving = chosen < len(nodes), inside[chosen]
 
         slot = jnp.arange(width) == jnp.argmax(scan.held == jnp.where(leaving, chosen, len(nodes)))
         index = jnp.where(slot & moved, chosen, scan.held)
-        probe = jnp.where(leaving, slot, gram[chosen][scan.held])
+        probe = jnp.where(leaving, slot, gram(chosen, scan.held))
         direction = (scan.inverse * probe[None]).sum(1) - (slot & ~leaving)
         weight = jnp.where(moved, jnp.where(leaving, -schur[chosen], 1 / schur[chosen]), 0)
-        effect = (direction[:, None] * gram[index]).sum(0)
+        effect = (direction[:, None] * gram(index)).sum(0)
         kept = ~(slot & leaving & moved)
         inverse = scan.inverse + weight * jnp.outer(direction, direction)
         return _Scan(
@@ -136,13 +145,17 @@ def gibbs_scan(
         )
 
     index, _, root = family(evidence, node, parents, prior, width)
-    whitened = jnp.matmul(root, gram[index], precision=HIGHEST)
-    first = _Scan(
-        jnp.int32(0),
-        index,
-        jnp.matmul(root.T, root, precision=HIGHEST),
-        gram[node] - (whitened * whitened[:, node, None]).sum(0),
-        jnp.diag(gram) - (whitened**2).sum(0),
-    )
+
+    def given(slot: Array, scan: _Scan) -> _Scan:
+        whitened = (root[slot][:, None] * gram(index)).sum(0)
+        return scan._replace(
+            inverse=scan.inverse + jnp.outer(root[slot], root[slot]),
+            cross=scan.cross - whitened * whitened[node],
+            square=scan.square - whitened**2,
+        )
+
+    # A matrix product would be a call of a library, which stops XLA from fusing the whole scan.
+    first = _Scan(jnp.int32(0), index, 0 * root, gram(node), gram(nodes, nodes))
+    first = lax.fori_loop(0, (index < len(nodes)).sum(), given, first)
     last = lax.while_loop(lambda scan: scan.start < len(nodes), advance, first)
     return jnp.zeros_like(parents).at[last.held].set(True, mode="drop")

@@ -14,12 +14,18 @@ from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxcd_kernels.bayes.truncated import normal_cdf, truncated_quantile
+from jaxcd_kernels.bayes.truncated import truncated_quantile
 from jaxcd_kernels.linalg import noise
+from jaxcd_kernels.linalg.cholesky import of_padded
 from jaxcd_kernels.linalg.lanes import HIGHEST
 
-# The whole-column move draws its step from this range, so that it needs no tuning.
-_SHORTEST_STEP = 0.05
+#: From a column's number and the values by columns: its cells' conditional means and precisions.
+type Conditional = Callable[[Array, Array], tuple[Array, Array]]
+
+# A column is stretched in so many pieces, by a step from this size up to 1, so it needs no tuning.
+_PIECES, _SHORTEST_STEP = 8, 0.1
+# The share of sweeps in which a column without ties or gaps has its cells drawn singly.
+_SINGLE_SHARE = 0.1
 
 
 def initial_latent(
@@ -51,9 +57,9 @@ def update_latent(
     Use it as a Gibbs block in any model whose rows are Gaussian given its other parameters.
     ``latent`` must respect the levels, as ``initial_latent`` and every result do.
 
-    Each column gets truncated-normal draws for its even and then its odd levels, a joint move
-    of all its order statistics, and a shift. Single draws alone barely move, since each value
-    is pinned between its neighbours.
+    Each column gets truncated-normal draws for single cells, and is then stretched
+    piece by piece and shifted. Single draws alone barely move, since each value is pinned
+    between its neighbours.
 
     >>> levels = jnp.array([[0], [2], [1], [-1]])
     >>> latent = initial_latent(jax.random.key(0), levels)
@@ -62,142 +68,153 @@ def update_latent(
     [0, 2, 1]
     """
     centre = jnp.broadcast_to(jnp.asarray(mean, latent.dtype), latent.shape).T
-    identity = jnp.eye(len(precision), dtype=precision.dtype)
-    variance = jnp.diag(jax.scipy.linalg.solve(precision, identity, assume_a="pos"))
-    (uniform,) = noise.uniforms(key, latent.dtype, noise_shape(*centre.shape))
-    return sweep(uniform, latent.T, jnp.asarray(levels).T, precision, variance, centre).T
+    (uniform,) = noise.uniforms(key, latent.dtype, noise_shape(*latent.shape))
+    return sweep(uniform, latent, jnp.asarray(levels), of_precision(precision, centre))
 
 
-def noise_shape(num_columns: int, num_rows: int) -> tuple[int, int]:
+def of_precision(
+    precision: Float[Array, "columns columns"], centre: Float[Array, "columns rows"] | None = None
+) -> Conditional:
+    """For rows that share a precision matrix."""
+
+    def conditional(column: Array, values: Array) -> tuple[Array, Array]:
+        centred = values if centre is None else values - centre
+        pull = jnp.matmul(precision[column], centred, precision=HIGHEST)
+        return values[column] - pull / precision[column, column], precision[column, column]
+
+    return conditional
+
+
+def noise_shape(num_rows: int, num_columns: int) -> tuple[int, int]:
     """The uniforms that ``sweep`` takes."""
-    return num_columns, 3 * num_rows + 6 + noise.PER_GAMMA
+    return num_columns, num_rows + 2 * _PIECES + 4
 
 
 def sweep(
     uniform: Float[Array, "columns noise"],
-    latent: Float[Array, "columns rows"],
-    levels: Int[Array, "columns rows"],
-    precision: Float[Array, "columns columns"],
-    variance: Float[Array, " columns"],
-    centre: Float[Array, "columns rows"],
+    latent: Float[Array, "rows columns"],
+    levels: Int[Array, "rows columns"],
+    conditional: Conditional,
     *,
     ranked: bool | Bool[Array, " columns"] = True,
-) -> Float[Array, "columns rows"]:
-    """``update_latent`` by columns. In one that is not ``ranked``, only the missing cells move."""
-    size, count = latent.shape
-    for_cells, for_normal, coins, for_total = jnp.split(
-        uniform, [count, 3 * count + 3, 3 * count + 6], 1
+    shifted: bool = False,
+) -> Float[Array, "rows columns"]:
+    """``update_latent`` for any Gaussian conditionals.
+
+    A column that is not ``ranked`` keeps its cells, but for the missing ones. If it is ``shifted``
+    it also moves as a whole, which gives it an intercept.
+    """
+    (count, size), levels = latent.shape, levels.T
+    for_cells, for_normal, for_knots, coins = jnp.split(
+        uniform, [count, count + _PIECES + 1, count + 2 * _PIECES], 1
     )
     normals = noise.normal(for_normal)
-    totals = noise.gamma(jnp.full(size, count + 1, latent.dtype), for_total)
 
-    def update(by_rank: bool, column: Array, latent: Array) -> Array:
-        own, level, normal, coin = latent[column], levels[column], normals[column], coins[column]
-        spread = precision[column, column] ** -0.5
-        mean = own - spread**2 * jnp.matmul(precision[column], latent - centre, precision=HIGHEST)
+    def update(by_rank: bool, column: Array, values: Array) -> Array:
+        own, level, coin = values[column], levels[column], coins[column]
+        mean, weight = conditional(column, values)
+        weight = jnp.broadcast_to(weight, own.shape)
         if not by_rank:
-            return latent.at[column].set(jnp.where(level < 0, mean + spread * normal[:count], own))
+            own = jnp.where(level < 0, mean + noise.normal(for_cells[column]) * weight**-0.5, own)
+            pull = (weight * (mean - own)).sum() + normals[column, 0] * weight.sum() ** 0.5
+            return values.at[column].set(own + shifted * pull / weight.sum())
 
-        def singly(plain: Array | bool) -> tuple[Array, Array]:
-            def turn(number: Array, own: Array) -> Array:
-                odd = (number + (coin[2] < 0.5)) % 2
-                return _cells(odd, own, level, mean, spread, for_cells[column])
-
-            drawn = lax.fori_loop(0, 2 - plain, turn, own)
-            if plain is False:
-                return drawn, _order(drawn)
-            return drawn, lax.cond(plain, lambda: _inverse(level), partial(_quick_order, drawn))
-
-        # Without ties or gaps the levels are the order, and single draws gain too little for two.
-        # On a GPU, asking would cost a wait for the host.
-        own, order = lax.platform_dependent(
-            cpu=lambda: singly(level.max() == count - 1), default=lambda: singly(False)
+        last, drawn = level.max(), own
+        singly = partial(_cells, coin[0] < 0.5, own, level, mean, weight, for_cells[column])
+        # Without ties or gaps, single draws gain little. On a GPU, asking would cost a wait.
+        idle = (last == count - 1) & (coin[3] > _SINGLE_SHARE)
+        own = lax.platform_dependent(
+            cpu=lambda: lax.cond(idle, lambda: drawn, singly), default=singly
         )
-        frame = centre[column].mean(), jnp.sqrt(variance[column])
-        moved = _order_statistics(
-            own[order], mean[order], spread, *frame, totals[column], normal[1:], coin
+        # The knots lie closer in the tails, where the gaps are wide.
+        turns = (jnp.arange(_PIECES - 1) + for_knots[column]) / (_PIECES - 1)
+        knots = jnp.minimum(jnp.sin(turns * jnp.pi / 2) ** 2 * (last + 1), last).astype(jnp.int32)
+        moved = _stretched(
+            own, level >= 0, _tops(own, level)[knots + 1], mean, weight, normals[column], coin
         )
-        shift = (mean.sum() - moved.sum()) / count + spread * normal[0] / count**0.5
-        return latent.at[column, order].set(moved + shift, unique_indices=True)
+        return values.at[column].set(jnp.where(level < 0, own, moved))
 
-    def either(column: Array, latent: Array) -> Array:
+    def either(column: Array, values: Array) -> Array:
         if isinstance(ranked, bool):
-            return update(ranked, column, latent)
+            return update(ranked, column, values)
         return lax.cond(
-            ranked[column], partial(update, True), partial(update, False), column, latent
+            ranked[column], partial(update, True), partial(update, False), column, values
         )
 
-    return lax.fori_loop(0, size, either, latent)
+    return lax.fori_loop(0, size, either, latent.T).T
 
 
-def _order(values: Array) -> Array:
-    return lax.sort_key_val(values, jnp.arange(len(values), dtype=jnp.int32))[1]
-
-
-def _quick_order(values: Array) -> Array:
-    """``_order`` for a CPU, which sorts bare integers four times as fast as pairs."""
-    bits = lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}"))
-    keys = jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
-    ascending = lax.sort(keys, is_stable=False)
-    return lax.cond(
-        (ascending[1:] == ascending[:-1]).any(),
-        lambda: _order(values),
-        lambda: _inverse(jnp.searchsorted(ascending, keys)),
-    )
-
-
-def _inverse(permutation: Array) -> Array:
-    places = jnp.arange(len(permutation), dtype=jnp.int32)
-    return places.at[permutation].set(places)
+def _tops(values: Array, level: Array) -> Array:
+    """Each level's highest value, from the second entry on. Other entries are minus infinity."""
+    tops = jnp.full(len(values) + 2, -jnp.inf, values.dtype)
+    return tops.at[level + 1].max(values).at[0].set(-jnp.inf)
 
 
 def _cells(
-    odd: Array, values: Array, level: Array, mean: Array, spread: Array, uniform: Array
+    odd: Array, values: Array, level: Array, mean: Array, weight: Array, uniform: Array
 ) -> Array:
-    """Redraw every other level between its neighbours. Missing cells go with the odd ones."""
-    slot = jnp.where(level < 0, len(values) + 3, level + 1)
-    top = jnp.full(len(values) + 5, -jnp.inf, values.dtype).at[slot].max(values)
-    bottom = jnp.full(len(values) + 5, jnp.inf, values.dtype).at[slot].min(values)
-    lower, upper = top[slot - 1], bottom[slot + 1]
-    fresh = mean + spread * truncated_quantile(
-        uniform, (lower - mean) / spread, (upper - mean) / spread
-    )
-    return jnp.where(level % 2 == odd, jnp.clip(fresh, lower, upper), values)
+    """Redraw every other level between its neighbours, and the rest between their own extremes."""
+    tops, bottoms, free = _tops(values, level), -_tops(-values, level), level % 2 == odd
+    lower = jnp.where(free, tops[level], bottoms[level + 1])
+    upper = jnp.where(free, bottoms[level + 2], tops[level + 1])
+    lower, upper = jnp.where(level < 0, -jnp.inf, lower), jnp.where(level < 0, jnp.inf, upper)
+    root = jnp.sqrt(weight)
+    fresh = mean + truncated_quantile(uniform, (lower - mean) * root, (upper - mean) * root) / root
+    moves = free | (lower < values) & (values < upper)
+    return jnp.where(moves, jnp.clip(fresh, lower, upper), values)
 
 
-def hastings(old: Float[Array, " rows"], new: Float[Array, " rows"]) -> Float[Array, ""]:
-    """The whole-column proposal's term in the log acceptance ratio, from standardised values."""
-    return 0.5 * (new**2 - old**2).sum()
+def hastings(forward: Float[Array, ""], backward: Float[Array, ""]) -> Float[Array, ""]:
+    """The term of a stretch's proposal in the log acceptance ratio."""
+    return backward - forward
 
 
-def _order_statistics(
-    values: Array,
-    mean: Array,
-    spread: Array,
-    location: Array,
-    scale: Array,
-    total: Array,
-    normal: Array,
-    uniform: Array,
+def _stretched(
+    values: Array, seen: Array, knots: Array, mean: Array, weight: Array, normal: Array, coin: Array
 ) -> Array:
-    """A Metropolis move of a whole sorted column that keeps its order.
+    """A Metropolis move that scales each piece between two knots, and a Gibbs shift.
 
-    Under ``Normal(location, scale)`` the gaps of the sorted column's CDF, times a Gamma total,
-    are independent exponentials. Each is half the squared length of a normal pair, which takes
-    a Crank-Nicolson step. That is reversible for the reference, so the acceptance ratio is the
-    conditional density over the reference's.
+    Scaling m cells by s has the Jacobian s^m, and the Gaussian is quadratic in the scales. So the
+    density of their logarithms is known, whatever the column's margin. The proposal is a damped
+    Newton step with noise, which for a long column is nearly a draw from that density.
     """
-    old = (values - location) / scale
-    gaps = jnp.diff(normal_cdf(old), prepend=0.0, append=1.0)
-    step = _SHORTEST_STEP ** uniform[0]
-    along, across = step * normal.reshape(2, -1)
-    gaps = (jnp.sqrt((1 - step**2) * 2 * total * jnp.maximum(gaps, 0)) + along) ** 2 + across**2
-    sums = jnp.cumsum(gaps)
-    new = ndtri(sums[:-1] / sums[-1])
-    proposal = location + scale * new
+    lower, upper = jnp.append(-jnp.inf, knots)[:, None], jnp.append(knots, jnp.inf)[:, None]
+    pieces = jnp.clip(values[None], lower, upper) - jnp.append(knots[0], knots)[:, None]
+    pieces = jnp.where(seen[None], pieces, 0)
+    weight, times = weight * seen, partial(jnp.matmul, precision=HIGHEST)
+    pulls, total = weight * (mean - values), weight.sum()
+    within = ((pieces != 0) & (values[None] <= upper)).astype(values.dtype)
+    counts, sums = times(within, jnp.ones_like(values)), times(pieces, weight)
+    # A cell that reaches into one piece spans all of those between it and the first knot.
+    lengths = jnp.diff(knots, prepend=knots[0], append=knots[-1])
+    overlap = jnp.triu(jnp.outer(lengths, sums), 1)
+    # The shift is integrated out.
+    curvature = overlap + overlap.T + jnp.diag(times(pieces**2, weight))
+    curvature -= jnp.outer(sums, sums) / total
+    force = times(pieces, pulls) - sums * pulls.sum() / total
+    step = _SHORTEST_STEP ** (coin[1] ** 2)
 
-    misfit = ((proposal - mean) ** 2 - (values - mean) ** 2) / spread**2
-    log_ratio = hastings(old, new) - 0.5 * misfit.sum()
-    # A NaN, or an order lost to rounding, is a rejection.
-    accept = (jnp.log(uniform[1]) < log_ratio) & (jnp.diff(proposal) >= 0).all()
-    return jnp.where(accept, proposal, values)
+    def proposal(logs: Array) -> tuple[Array, Array, Array]:
+        """From these log scales: the proposal's centre, and its precision's factor and inverse."""
+        scales = jnp.exp(logs)
+        slope = counts + scales * (force - (curvature * (scales - 1)[None]).sum(1))
+        metric = curvature * jnp.outer(scales, scales) + jnp.diag(jnp.maximum(counts, 1))
+        factor, root = of_padded(metric, 0, _PIECES)
+        newton = (root * (root * slope[None]).sum(1, keepdims=True)).sum(0)
+        return logs + (1 - jnp.sqrt(1 - step**2)) * newton, factor, root
+
+    def log_chance(factor: Array, offset: Array) -> Array:
+        standard = (factor * offset[:, None]).sum(0) / step
+        return (jnp.log(jnp.diag(factor)) - standard**2 / 2).sum()
+
+    centre, factor, root = proposal(0 * counts)
+    logs = centre + step * (root * normal[1:, None]).sum(0)
+    back, back_factor, _ = proposal(logs)
+    growth = jnp.expm1(logs)
+    gain = (counts * logs + growth * (force - (curvature * growth[None]).sum(1) / 2)).sum()
+    gain += hastings(log_chance(factor, logs - centre), log_chance(back_factor, -back))
+    # A NaN is a rejection.
+    growth = jnp.where(jnp.log(coin[2]) < gain, growth, 0)
+    shift = (pulls.sum() - (sums * growth).sum()) / total + normal[0] * lax.rsqrt(total)
+    # A sum of rising terms, which rounding cannot reorder.
+    return ((1 + growth)[:, None] * pieces).sum(0) + (knots[0] + shift)

@@ -26,7 +26,7 @@ def truncated_quantile(
     low, high = jnp.where(flip, -upper, lower), jnp.where(flip, -lower, upper)
     share = jnp.where(flip, 1 - uniform, uniform)
     info = jnp.finfo(share.dtype)
-    mass = (1 - share) * normal_cdf(low) + share * normal_cdf(high)
+    mass = (1 - share) * _cdf(low) + share * _cdf(high)
     value = ndtri(jnp.clip(mass, info.tiny, 1 - info.epsneg))
     far = high < -math.sqrt(-math.log(info.tiny))
     value = lax.cond(
@@ -35,7 +35,7 @@ def truncated_quantile(
     return jnp.clip(jnp.where(flip, -value, value), lower, upper)
 
 
-def normal_cdf(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def _cdf(value: Array) -> Array:
     """The standard normal CDF, with full relative accuracy in the lower tail."""
     return 0.5 * erfc(-value / _ROOT_TWO)
 

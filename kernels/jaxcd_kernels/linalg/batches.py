@@ -127,3 +127,11 @@ def looked_up(table: Array, places: Callable[[Array], Array], rows: Array) -> Ar
 def _stored(function: Callable[[Any], Array], rows: Any) -> Array:
     """Map over rows. On a CPU a loop keeps XLA from redoing the work inside a scalar lookup."""
     return lax.map(function, rows) if for_cpu() else jax.vmap(function)(rows)
+
+
+def each[Result](function: Callable[..., Result], *batches: Array) -> Result:
+    """``vmap``, but on a CPU a loop, in which no item waits for another's inner loops."""
+    return lax.platform_dependent(
+        cpu=lambda: lax.map(lambda items: function(*items), batches),
+        default=lambda: jax.vmap(function)(*batches),
+    )

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import sequential_vmap
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxcd_kernels.linalg.lanes import HIGHEST
 
@@ -48,6 +48,35 @@ def _with_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tu
     lower = (jnp.tril(whitened) + jnp.tril(whitened.T, -1)) / 2
     product = partial(jnp.matmul, precision=HIGHEST)
     return (factor, root), (product(factor, lower), -product(lower, root))
+
+
+def of_padded(
+    matrix: Float[Array, "size size"], first: Int[Array, ""] | int, last: int
+) -> tuple[Array, Array]:
+    """``with_inverse``, where the matrix is the identity but for its first and last variables.
+
+    A CPU skips that padding, in a loop that XLA can compile together with the loops around it. For
+    a few variables this costs much less than a call of LAPACK.
+    """
+    places = jnp.arange(size := len(matrix))
+
+    def eliminate(number: Array, parts: tuple[Array, Array]) -> tuple[Array, Array]:
+        place = jnp.where(number < first, number, number - first + size - last)
+        scale = lax.rsqrt(parts[0][place, place])
+        # The pivot's own row is only scaled.
+        below = jnp.where(places > place, parts[0][place] * scale**2, 0)[:, None]
+        upper, root = (
+            jnp.where(places[:, None] == place, part * scale, part - below * part[place][None])
+            for part in parts
+        )
+        return upper, root
+
+    def looped() -> tuple[Array, Array]:
+        start = matrix, jnp.eye(size, dtype=matrix.dtype)
+        upper, root = lax.fori_loop(0, first + last, eliminate, start)
+        return jnp.triu(upper).T, root
+
+    return lax.platform_dependent(cpu=looped, default=lambda: with_inverse(matrix))
 
 
 def log_determinant(matrix: Float[Array, "size size"]) -> Float[Array, ""]:

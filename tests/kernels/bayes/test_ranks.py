@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcd_kernels.bayes.ranks import _quick_order, initial_latent, update_latent
+from jaxcd_kernels.bayes.ranks import initial_latent, update_latent
 from jaxcd_kernels.bayes.truncated import truncated_quantile
 
 INTERVALS = [(-1, 2), (-np.inf, np.inf), (6, np.inf), (9, 10), (45, np.inf), (-300, -200), (14, 15)]
@@ -41,8 +41,16 @@ def test_a_long_column_mixes_and_has_the_law_of_order_statistics(x64):
     assert np.corrcoef(values[:-10], values[10:])[0, 1] < 0.3
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("decimals", [1, 12])
-def test_the_quick_order_is_a_stable_sort(x64, dtype, decimals, generator):
-    values = generator.normal(size=100).round(decimals).astype(dtype) + dtype(0)
-    assert _quick_order(values).tolist() == np.argsort(values, kind="stable").tolist()
+def test_ties_and_gaps_have_the_law_of_rejection_sampling(x64, generator):
+    levels, mean = np.array([0, 0, 1, -1, 2, 2]), np.array([1.0, -1, 0, 2, 0.5, 1])
+    drawn = mean + generator.normal(size=(10**6, 6))
+    exact = drawn[(drawn[:, :2].max(1) < drawn[:, 2]) & (drawn[:, 2] < drawn[:, 4:].min(1))]
+
+    def sweep(latent, key):
+        latent = update_latent(key, latent, levels[:, None], jnp.eye(1), mean[:, None])
+        return latent, latent[:, 0]
+
+    keys = jax.random.split(jax.random.key(0), 40_000)
+    values = np.asarray(jax.lax.scan(sweep, initial_latent(keys[0], levels[:, None]), keys)[1])
+    np.testing.assert_allclose(values.mean(0), exact.mean(0), atol=0.025)
+    np.testing.assert_allclose(np.cov(values.T), np.cov(exact.T), atol=0.025)
