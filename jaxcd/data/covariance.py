@@ -366,6 +366,9 @@ def summarise(
             levels, first = np.unique(own, return_index=True)
             some = np.linspace(0, np.isfinite(levels).sum() - 1, _MARGIN_POINTS).astype(int)
             margins[name] = np.stack([levels, scores[first]])[:, np.unique(some)]
+        if marks is not None:
+            own = values[:, : frame.shape[1] - len(indicators)]
+            own[:] = experiments.without_blind_shifts(own, marks)
     result, words = of_rows(values, names, wide), column_checks.word_pairs(table)
     result = _with_experiments(result, marks)
     notes = (

@@ -18,6 +18,7 @@ type Interventions = str | pd.DataFrame | ArrayLike | None
 _UNTREATED = ("", "none", "control", "observational")
 # The rows that draw a small condition towards the usual spread, and the least spread of any.
 _PRIOR_ROWS, _LEAST_SPREAD = 3, 0.05
+_FEWEST_SHARED = 5
 _STEPS, _SETTLED, _GRID, _MOST_MIXED = 300, 2e-4, 400, 200
 
 
@@ -126,15 +127,37 @@ def mixture_scores(
     return result
 
 
+def without_blind_shifts(
+    scores: Float[np.ndarray, "rows columns"], set_cells: Bool[np.ndarray, "rows any"]
+) -> Float[np.ndarray, "rows columns"]:
+    """Scores in which a condition is centred if it drove some effect clear of all other rows.
+
+    Ranks cannot tell how far such a column moved, and a wrong distance would make false edges.
+    """
+    condition, usual = conditions(set_cells), largest_condition(set_cells)
+    table = pd.DataFrame(scores)
+    result, centre = scores.copy(), table[usual].mean().to_numpy()
+    for number in np.flatnonzero(np.bincount(condition[~usual]) > 2 * _FEWEST_SHARED):
+        own, rest = table[members := condition == number], table[~members]
+        shared = np.minimum(own.le(rest.max()).sum(), own.ge(rest.min()).sum())
+        apart = (shared < _FEWEST_SHARED) & (own.count() > 2 * _FEWEST_SHARED)
+        if (apart & ~set_cells[members.argmax(), : len(apart)]).any():
+            result[members] += np.nan_to_num(centre - own.mean().to_numpy())
+    return result
+
+
 def _unpooled(scores: np.ndarray, condition: np.ndarray) -> np.ndarray:
     counts, values = np.bincount(condition), scores
-    usual = counts.argmax()
+    usual, extremes = counts.argmax(), ndtri(1 - 1 / (counts + 2))
     for _ in range(_STEPS):
         means = np.bincount(condition, values) / counts
         squares = np.bincount(condition, (values - means[condition]) ** 2)
         prior = _PRIOR_ROWS * squares.sum() / len(values)
         spreads = np.maximum(np.sqrt((squares + prior) / (counts + _PRIOR_ROWS)), _LEAST_SPREAD)
         means, spreads = (means - means[usual]) / spreads[usual], spreads / spreads[usual]
+        # Conditions that do not overlap could drift apart for ever, so they stay side by side.
+        reach = extremes[usual] + extremes * spreads
+        means = means.clip(-reach, reach)
         grid = np.linspace((means - 6 * spreads).min(), (means + 6 * spreads).max(), _GRID)
         shares = ndtr((grid[:, None] - means) / spreads) @ counts / len(values)
         values, last = np.interp(scores, ndtri(shares.clip(1e-12, 1 - 1e-12)), grid), values

@@ -99,6 +99,15 @@ def test_scores_of_a_mixture_are_straight(generator):
     assert straight < bent / 10
 
 
+@pytest.mark.parametrize("shift", [2, 4, 12])
+def test_by_ranks_a_shift_of_any_size_joins_no_effects(shift):
+    fork = Graph([("a", "b"), ("a", "c")])
+    tables = [perturbed(fork, ["a"], 200, seed, shift, skewed=True) for seed in range(10)]
+    options = {"model": "observed", "ranks": True, "interventions": "target"}
+    found = [jaxcd.search(one, **options).graph.edges for one in tables]
+    assert sum(len(edges) == 2 for edges in found) >= 9
+
+
 def test_knockouts_a_treatment_gaps_and_a_site(generator):
     size = 900
     dose, site = generator.normal(size=size), generator.choice(["x", "y", "z"], size)

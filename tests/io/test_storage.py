@@ -29,7 +29,7 @@ def test_a_posterior_of_version_1():
     assert posterior.knowledge == jaxcd.Knowledge(required=[("x1", "x3")])
     assert posterior.edge_probability.at["x1", "x3"] == 1
     assert posterior.total_effect("x1", "x3").shape == (40,)
-    assert posterior.run.states.latent.shape == (2, 4, 60)
+    assert posterior.run.states.latent.shape == (2, 60, 4)
 
 
 def test_a_checkpoint_of_version_1_resumes_with_its_own_readings(holzinger, tmp_path):
@@ -70,6 +70,13 @@ def test_a_search_of_version_4():
     result = jaxcd.load(STORED / "search_4.jaxcd")
     assert result.assumed.measured_causes and "Could instead be a cause" in str(result)
     assert result.by_num_latents[0].indices["df"] > 0
+
+
+def test_a_search_of_version_5():
+    result = jaxcd.load(STORED / "search_5.jaxcd")
+    assert result.assumed.targets == (("x4",),) and "Experiments set 'x4' in 30" in str(result)
+    again = jaxcd.score(result.fit.covariance, result.graph)
+    assert again.bic[0] == pytest.approx(result.bic)
 
 
 def test_a_damaged_file_is_refused_or_whole(tmp_path, generator):
