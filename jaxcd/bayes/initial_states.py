@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import cache
 
 import jax
 import numpy as np
@@ -9,13 +10,13 @@ from jaxtyping import Bool, Float
 from scipy.special import ndtri
 
 from jaxcd.bayes.target import Target
-from jaxcd.data.covariance import Covariance
+from jaxcd.data.covariance import Covariance, of_matrix
 from jaxcd.data.definiteness import standardise
-from jaxcd.data.interventions import conditions, mixture_scores
+from jaxcd.data.interventions import mixture_scores
 from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.graphs.bitsets import as_matrix
 from jaxcd.runtime import processes
-from jaxcd.searches import order_search, search
+from jaxcd.searches import annealing, order_search, search
 from jaxcd_kernels.bayes import ranks
 from jaxcd_kernels.bayes.state import State, init
 from jaxcd_kernels.dag.rules import EdgeRules
@@ -46,7 +47,8 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> State:
     climbs, set_cells = min(chains, _MOST_CLIMBS), target.set_cells
     tables = RegressionTables.single(standardise(gram))
     if set_cells is not None:
-        tables = _tables(ordinary, set_cells[:, :size])
+        names = [target.names[owner] or f" {owner}" for owner in target.owners[:size]]
+        tables = RegressionTables.of(ordinary.T, set_cells[:, :size], names, _of_some_rows)
 
     def climb(number: int, rules: EdgeRules) -> tuple[tuple[int, ...], np.ndarray]:
         scores = order_search.Families(tables, count, np.log(count * size), rules)
@@ -54,7 +56,7 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> State:
         order = generator.permutation(size).tolist()
         restarts = int(np.clip(_RESTART_PAIRS // size**2, *_RESTARTS))
         found, now = [], time.monotonic()
-        for one in order_search.search(scores, generator, restarts, order):
+        for one in annealing.search(scores, generator, restarts, order):
             found.append(one)
             if processes.is_past(now + (deadline - now) / (climbs - number)):
                 break
@@ -69,17 +71,21 @@ def start(target: Target, chains: int, seed: int, deadline: float) -> State:
         )
     optima += [climb(number, rules) for number in range(len(optima), climbs)]
 
+    @cache
+    def untied(chain: int) -> np.ndarray:
+        normal = np.random.default_rng([seed, chain, 0]).normal(size=values.T.shape)
+        scores = ranks.untied(target.levels.T, normal, ndtri)
+        if set_cells is not None:
+            missing = target.levels.T < 0
+            scores = mixture_scores(np.where(missing, np.nan, scores), set_cells)
+            scores[missing] = normal[missing]
+        return scores.T
+
     def one(chain: int) -> State:
         (order, dag), latent = optima[chain % len(optima)], values
-        if target.ranked.any():
-            normal = np.random.default_rng([seed, chain, 0]).normal(size=latent.T.shape)
-            untied = ranks.untied(target.levels.T, normal, ndtri)
-            if set_cells is not None:
-                untied = mixture_scores(np.where(target.levels.T < 0, np.nan, untied), set_cells)
-                untied = np.where(np.isnan(untied), normal, untied)
-            latent = np.where(
-                (target.ranked & (target.levels >= 0).any(1))[:, None], untied.T, latent
-            )
+        if (drawn := target.ranked & (target.levels >= 0).any(1)).any():
+            # Scores of a mixture take too long to make for each chain.
+            latent = np.where(drawn[:, None], untied(chain * (set_cells is None)), latent)
         adjacency = np.array(target.rules.allowed)
         adjacency[:size, :size] = dag | (rules.allowed & hub)
         return init(latent.T, np.array([*range(size, len(latent)), *order]), adjacency)  # type: ignore[arg-type]
@@ -93,15 +99,8 @@ def _steadied(values: Float[np.ndarray, "nodes rows"]) -> Float[np.ndarray, "nod
     return values @ values.T + np.eye(size) * (0.01 + max(0, 2 * size - count) / 4)
 
 
-def _tables(
-    values: Float[np.ndarray, "nodes rows"], set_cells: Bool[np.ndarray, "rows nodes"]
-) -> RegressionTables:
-    """For each node, the correlations in the rows that did not set it."""
-    table = conditions(set_cells.T).astype(np.int32)
-    parts = (values[:, ~set_cells[:, node]] for node in np.unique(table, return_index=True)[1])
-    centred = (part - part.sum(1, keepdims=True) / max(part.shape[1], 1) for part in parts)
-    matrices = np.array([standardise(_steadied(part)) for part in centred])
-    return RegressionTables(matrices, np.ones(matrices.shape[:2]), table, 1 - set_cells.mean(0))
+def _of_some_rows(rows: Float[np.ndarray, "rows nodes"], names: list[str]) -> Covariance:
+    return of_matrix(_steadied((rows - rows.mean(0)).T), len(rows) + 1, names)
 
 
 def _hub(

@@ -82,8 +82,9 @@ class Target(NamedTuple):
 
         size = len(names) - len(indicators)
         if by_rank and earlier is None:
-            alike = slice(None) if marks is None else interventions.largest_condition(marks)
-            earlier = _readings(values[alike, :size], nodes[:size], declared)
+            rows = values if marks is None else values[interventions.largest_condition(marks)]
+            some = np.flatnonzero(interventions.varied(rows[:, :size]))
+            earlier = _readings(rows[:, some], [nodes[node] for node in some], declared)
         every = (earlier or {}) | declared
         found = {name: every[name] for name in names if every.get(name) in ("discrete", "nominal")}
         owners = column_kinds.owners(nodes, indicators, names)
@@ -205,7 +206,7 @@ def _design(set_cells: np.ndarray) -> Experiments:
 
 def _readings(values: np.ndarray, names: list[str], declared: dict[str, str]) -> dict[str, str]:
     """The kinds that a default search would find, if it saw only ranks of the other columns."""
-    few = np.array([column_kinds.has_few_levels(column) for column in values.T])
+    few = np.array([column_kinds.has_few_levels(column) for column in values.T], bool)
     if not (undecided := few & ~np.isin(names, list(declared))).any():
         return {}
     scores = columns.normal_scores(values)

@@ -85,7 +85,7 @@ def _search(options: Namespace) -> _Output:
     from jaxcd.searches import check_width
 
     knowledge, table = inputs.knowledge(options), inputs.table(options)
-    check_width(table.shape[1], options.model)
+    check_width(table.shape[1] - bool(options.interventions), options.model)
     return _reported(
         jaxcd.search(
             inputs.covariance(options, table),

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxcd import datasets
 from jaxcd.data import interventions, screening
 from jaxcd.data.covariance import Covariance, summarise
-from jaxcd.errors import DataError, check_distinct, check_known, listing
+from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.io import files, formats, tables
@@ -29,7 +29,6 @@ def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
             ranks=options.ranks,
             kinds=kinds(options, frame),
             set_cells=set_cells,
-            wide=options.command != "fit",
         )
     for name in ("ranks", "kinds", "interventions"):
         if vars(options)[name]:
@@ -58,18 +57,17 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
     if is_matrix or list(frame.iloc[: frame.shape[1], 0]) == list(frame.columns[1:]):
         frame = tables.as_matrix(frame)
 
-    targets = None
-    if options.interventions and not is_matrix:
-        check_known([options.interventions], list(frame.columns))
-        check_distinct([name for name in frame.columns if name == options.interventions])
-        targets = frame.pop(options.interventions)
+    marks, named = None, [options.interventions] * bool(options.interventions and not is_matrix)
+    if named:
+        marks = interventions.split(frame, named[0])[1]
+    frame, targets = (frame.drop(columns=named), frame[named]) if named else (frame, {})
 
     names = list(frame.columns)
     labels = [] if is_matrix or options.columns or needed else screening.label_columns(frame)
     declared = [argument.rpartition("=")[0] for argument in options.kinds or ()]
     labels = [name for name in labels if name not in select(declared, names) or not name]
-    chosen = set(select(options.columns, names) if options.columns else names)
-    chosen -= {*labels, *select(options.exclude or (), names)}
+    chosen = set(select(options.columns, names + named) if options.columns else names)
+    chosen -= {*labels, *select(options.exclude or (), names + named)}
     if needed:
         check_known(needed, [name for name in names if name in chosen])
         chosen = set(needed)
@@ -81,15 +79,18 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
         return frame.loc[keep, keep] if frame.shape[0] == frame.shape[1] else frame
     codes, note = options.missing_codes or (), frame.attrs.get("note", "")
     frame = tables.without_codes(frame if keep.all() else frame.loc[:, keep], codes)
+    if marks is not None and (outside := marks.loc[:, ~keep].any(axis=1)).any():
+        frame = frame[~outside]
+        note += f" Left out, since their target is not among the columns: {outside.sum():,} rows."
     if labels:
         shown = listing(label or "the first column" for label in labels)
         note += f" Left out as row labels: {shown}."
     frame.attrs = {"columns": names, "note": note.strip()}
     if "none" not in codes:
         by_rank = vars(options).get("ranks") or vars(options).get("likelihood") == "rank"
-        named = Namespace(kinds=[word for word in options.kinds or () if "=" in word])
-        screening.screen(frame, kinds(named, frame), labels=False, wild=not by_rank)
-    return frame if targets is None else frame.assign(**{options.interventions: targets})
+        by_name = Namespace(kinds=[word for word in options.kinds or () if "=" in word])
+        screening.screen(frame, kinds(by_name, frame), labels=False, wild=not by_rank)
+    return frame.assign(**dict(targets.items()))
 
 
 def knowledge(options: Namespace) -> Knowledge | None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -147,7 +146,7 @@ class Covariance:
 
     def require_joint(self) -> None:
         """Raise unless it has, as a model with latents, covariances or constraints needs."""
-        remedy = " A DAG without latents takes fewer, in score or search(model='observed')."
+        remedy = " A DAG without latents takes fewer, in fit, score or search(model='observed')."
         _check_enough_rows(self.num_samples, self.names, remedy=remedy)
         if self.targets:
             raise DataError(
@@ -196,12 +195,13 @@ class Covariance:
         kept = sum(indicators.values(), tuple(name for name in names if name not in indicators))
         index = [self.names.index(name) for name in kept]
         cells = np.ix_(index, index)
-        targets = (tuple(name for name in group if name in kept) for group in self.targets)
+        groups = (tuple(name for name in group if name in kept) for group in self.targets)
+        targets, marks = tuple(filter(None, groups)), self.set_cells
         return self.replaced(
             matrix=of_matrix(self.matrix[cells], self.num_samples, kept).matrix,
-            targets=tuple(filter(None, targets)),
-            set_cells=None if self.set_cells is None else self.set_cells[:, index],
-            tables=self.tables and self.tables.select(index),
+            targets=targets,
+            set_cells=marks[:, index] if targets and marks is not None else None,
+            tables=self.tables.select(index) if targets and self.tables else None,
             names=kept,
             means=self.means[index],
             own_spread=None if self.own_spread is None else self.own_spread[index],
@@ -306,7 +306,6 @@ def as_covariance(
     ranks: bool = False,
     kinds: Kinds = None,
     interventions: Interventions = None,
-    wide: bool = False,
 ) -> Covariance:
     """Summarise any accepted form of data, keeping only the named columns, in data order."""
     if not isinstance(data, Covariance):
@@ -316,7 +315,7 @@ def as_covariance(
         if not isinstance(kinds, str):
             kinds = {name: kind for name, kind in declared.items() if name in chosen}
         screening.screen(chosen, kinds, labels=names is None, wild=not ranks)
-        return summarise(chosen, ranks=ranks, kinds=kinds, set_cells=set_cells, wide=wide)
+        return summarise(chosen, ranks=ranks, kinds=kinds, set_cells=set_cells)
     if interventions is not None:
         raise DataError("interventions goes with the rows. Pass it to Covariance.from_data.")
     if ranks or (kinds is not None and data.rows is None):
@@ -338,9 +337,8 @@ def summarise(
     ranks: bool = False,
     kinds: Kinds = None,
     set_cells: pd.DataFrame | None = None,
-    wide: bool = False,
 ) -> Covariance:
-    """``Covariance.from_data``, but for pairs never seen together, and perhaps a ``wide`` table."""
+    """``Covariance.from_data``, which here allows pairs that were never seen together."""
     check_choice("missing", missing, ("em", "listwise"))
     declared = column_kinds.of_frame(frame, kinds)
     table, indicators = column_kinds.with_indicators(frame, declared)
@@ -355,7 +353,7 @@ def summarise(
             table, indicators = column_kinds.with_indicators(frame[~unusable], declared)
             values = column_checks.numbers(table)
     names, gaps = tuple(table.columns), absent.sum()
-    if not (wide and len(values) >= _FEWEST_WIDE):
+    if len(values) < _FEWEST_WIDE:
         remark = f" ({dropped} incomplete rows dropped)" * bool(dropped)
         _check_enough_rows(len(values), names, remark)
     marks, margins = experiments.cells(set_cells, names, ~unusable), {}
@@ -369,7 +367,7 @@ def summarise(
         if marks is not None:
             own = values[:, : frame.shape[1] - len(indicators)]
             own[:] = experiments.without_blind_shifts(own, marks)
-    result, words = of_rows(values, names, wide), column_checks.word_pairs(table)
+    result, words = of_rows(values, names, wide=True), column_checks.word_pairs(table)
     result = _with_experiments(result, marks)
     notes = (
         frame.attrs.get("note", ""),
@@ -397,19 +395,6 @@ def of_matrix(matrix: np.ndarray, num_samples: float, names: Sequence[str]) -> C
     return Covariance(matrix, enough, names=names).replaced(num_samples=num_samples)
 
 
-def regression_tables(
-    values: Float[np.ndarray, "rows columns"],
-    set_cells: Bool[np.ndarray, "rows columns"],
-    names: Sequence[str],
-) -> RegressionTables:
-    """The tables of rows of numbers, of which experiments set some cells."""
-
-    def summary(rows: np.ndarray, kept: np.ndarray) -> Covariance:
-        return of_rows(rows[~np.isnan(rows).all(1)], list(compress(names, kept)), True, True)
-
-    return RegressionTables.of(values, set_cells, summary)
-
-
 def _with_experiments(covariance: Covariance, set_cells: np.ndarray | None) -> Covariance:
     if set_cells is None:
         return covariance
@@ -417,9 +402,14 @@ def _with_experiments(covariance: Covariance, set_cells: np.ndarray | None) -> C
     return covariance.replaced(
         targets=experiments.targets(set_cells, covariance.names),
         set_cells=set_cells,
-        tables=regression_tables(covariance.rows, set_cells, covariance.names),
+        tables=RegressionTables.of(covariance.rows, set_cells, covariance.names, of_some_rows),
         estimate=None,
     )
+
+
+def of_some_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> Covariance:
+    """For the rows that experiments leave, which may be few, and have dependent columns."""
+    return of_rows(values, names, wide=True, ridge=True)
 
 
 def of_rows(

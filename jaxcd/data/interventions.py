@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
+from pandas.api.types import is_list_like
 from scipy.special import ndtr, ndtri
 
 from jaxcd.data import columns
@@ -35,6 +36,12 @@ def split(
         marks = _of_targets(targets, list(frame.columns))
     else:
         marks = _of_table(interventions, frame)
+    unseen = (frame.isna().to_numpy() & marks).sum(0) > marks.sum(0) / 2
+    if unseen.any():
+        raise DataError(
+            f"Most of the cells that were set in {listing(frame.columns[unseen])} are empty, and "
+            "its effects would then look linked. Give the level to which it was set, such as 0."
+        )
     return frame, pd.DataFrame(marks, frame.index, frame.columns) if marks.any() else None
 
 
@@ -48,11 +55,18 @@ def _of_targets(targets: pd.Series, names: list[str]) -> Bool[np.ndarray, "rows 
             return [names[folded.index(key)]]
         if key in _UNTREATED:
             return []
-        if len(parts := re.split("[,;+]", text)) == 1:
-            remedy = "Give a variable's name, several joined by +, or nothing for no experiment."
+        # A name such as CD4+ may hold the mark that joins two.
+        parts = re.split(r"[,;]|\s\+\s", text)
+        if len(parts := parts if parts[1:] else text.split("+")) == 1:
+            remedy = (
+                "Give a variable's name, several joined by +, or nothing for no experiment. "
+                "Leave out the rows whose target is no column."
+            )
             check_known(parts, names, f" It is a target in {targets.name!r}. {remedy}")
         return [name for part in parts for name in named(part)]
 
+    if targets.dtype == object:
+        targets = targets.map(lambda cell: ",".join(map(str, cell)) if is_list_like(cell) else cell)
     codes, labels = pd.factorize(targets)
     texts = [f"{label:g}" if isinstance(label, float) else str(label) for label in labels]
     return np.array([np.isin(names, named(text)) for text in (*texts, "")])[codes]
@@ -66,9 +80,10 @@ def _of_table(table: pd.DataFrame | ArrayLike, frame: pd.DataFrame) -> np.ndarra
         if len(table) == len(frame) and not table.index.equals(frame.index):
             raise DataError("interventions and the data have different indexes. Give them one.")
         table = table.reindex(columns=frame.columns, fill_value=False)
-    if np.shape(table) != frame.shape:
+    table = np.asarray(table, object if isinstance(table, list | tuple) else None)
+    if (shape := table.shape) != frame.shape:
         raise DataError(
-            f"interventions has shape {np.shape(table)}; give a boolean table like the data, "
+            f"interventions has shape {shape}; give a boolean table like the data, "
             f"{frame.shape}, or the name of a column that holds each row's target."
         )
     if not (marks := pd.DataFrame(table)).isin([0, 1]).all(axis=None):
@@ -89,6 +104,11 @@ def cells(
 def conditions(set_cells: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
     """A number for each row, which is the same for rows with the same targets."""
     return pd.factorize(np.array(list(map(bytes, np.packbits(set_cells, axis=1))), object))[0]
+
+
+def varied(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " columns"]:
+    """The columns that are not constant, as a knocked-out one can be in some rows."""
+    return (values > np.fmin.reduce(values, 0, initial=np.inf)).any(0)
 
 
 def largest_condition(set_cells: Bool[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " rows"]:

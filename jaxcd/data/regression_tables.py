@@ -1,14 +1,15 @@
 """The correlations in which each variable is regressed on its parents."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxcd.data import interventions
-from jaxcd.errors import DataError
+from jaxcd.errors import DataError, listing
 
 #: The most of tables x columns x columns.
 MAX_CELLS = 3 * 10**7
@@ -35,9 +36,10 @@ class RegressionTables(NamedTuple):
         cls,
         values: Float[np.ndarray, "rows measured"],
         set_cells: Bool[np.ndarray, "rows measured"],
-        summary: Callable[[np.ndarray, np.ndarray], Any],
+        names: Sequence[str],
+        summary: Callable[[np.ndarray, list[str]], Any],
     ) -> "RegressionTables":
-        """``summary`` gives the ``Covariance`` of some rows, given which columns they have."""
+        """``summary`` gives the ``Covariance`` of some rows, given their columns' names."""
         table, size = interventions.conditions(set_cells.T).astype(np.int32), values.shape[1]
         if (count := int(table.max()) + 1) * size**2 > MAX_CELLS:
             raise DataError(
@@ -48,15 +50,22 @@ class RegressionTables(NamedTuple):
         shares, pooled = np.zeros(count), np.nanstd(values, 0)
         for number, node in enumerate(np.unique(table, return_index=True)[1]):
             rows = values[~set_cells[:, node]]
-            # A column that is constant here, as a knocked-out one can be, explains nothing.
-            varied = (rows > np.fmin.reduce(rows, 0, initial=np.inf)).any(0)
-            if varied.any():
-                own = summary(rows[:, varied], varied)
+            varied, own_columns = interventions.varied(rows), table == number
+            if len(rows) and not varied[own_columns].all():
+                raise DataError(
+                    f"Constant column {listing(compress(names, own_columns & ~varied))} in the "
+                    f"{len(rows):,} rows that did not set it. Leave out the column or those rows."
+                )
+            if len(rows):
+                rows = rows[:, varied]
+                try:
+                    own = summary(rows[~np.isnan(rows).all(1)], list(compress(names, varied)))
+                except DataError as error:
+                    raise DataError(
+                        f"In the rows that did not set {names[node]!r}: {error}"
+                    ) from None
                 matrices[number][np.ix_(varied, varied)] = own.correlation
                 spreads[number, varied], shares[number] = own.spread / pooled[varied], len(rows)
-            if len(rows) and not varied[own_columns := table == number].all():
-                # This refuses a variable that never varies by itself.
-                summary(rows[:, own_columns], own_columns)
         return cls(matrices, spreads, table, shares[table] / len(values))
 
     def select(self, index: list[int]) -> "RegressionTables":

@@ -142,9 +142,7 @@ def search(
 
     with workers.progress_bar(progress, "fits") as bar:
         monitor = Monitor(seconds, bar)
-        table = as_covariance(
-            data, ranks=ranks, kinds=kinds, interventions=interventions, wide=True
-        )
+        table = as_covariance(data, ranks=ranks, kinds=kinds, interventions=interventions)
         if model != "observed":
             table.require_joint()
         rule = Criterion(table, criterion, min_effect)

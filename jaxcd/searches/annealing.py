@@ -24,7 +24,19 @@ _WIDTHS, _PATIENCE = (14, 24, 40, 64, 128, 256), 4
 
 
 def search(
-    families: Families, generator: np.random.Generator, order: list[int] | None = None
+    families: Families,
+    generator: np.random.Generator,
+    restarts: int,
+    order: list[int] | None = None,
+) -> Iterator[Ordered]:
+    """These chains, or for a small graph or nominal parents, restarts of the plain search."""
+    if families.size < FEWEST_NODES or families.has_nominal:
+        return order_search.search(families, generator, restarts, order)
+    return _annealed(families, generator, order)
+
+
+def _annealed(
+    families: Families, generator: np.random.Generator, order: list[int] | None
 ) -> Iterator[Ordered]:
     """The DAG at the start, and after each sweep the best so far."""
     order = families.sorted(order or order_search.first_order(families.correlation))

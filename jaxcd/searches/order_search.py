@@ -41,6 +41,8 @@ class Families:
     ``penalty`` is one number, or a symmetric matrix with one for each pair.
     """
 
+    has_nominal = False
+
     def __init__(
         self,
         tables: np.ndarray | RegressionTables,

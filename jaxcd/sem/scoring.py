@@ -161,7 +161,7 @@ def _summary(
     """BLAS's threads would go on spinning after a small table, while the graphs need the cores."""
     small = getattr(data, "size", 0) < _SMALL_TABLE
     with workers.one_blas_thread() if small else nullcontext():
-        return as_covariance(data, names, kinds=kinds, interventions=interventions, wide=True)
+        return as_covariance(data, names, kinds=kinds, interventions=interventions)
 
 
 def _fitted(

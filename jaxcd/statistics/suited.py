@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxcd.data import columns, interventions, unrestricted
-from jaxcd.data.covariance import Covariance, of_rows
+from jaxcd.data.covariance import Covariance, of_rows, of_some_rows
 from jaxcd.data.definiteness import standardise
 from jaxcd.data.kinds import MAX_LEVELS, has_few_levels, sentence
 from jaxcd.data.missing import IncompleteRows
+from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.errors import DataError
 from jaxcd.statistics import inflation, readings
 from jaxcd.statistics.ordinal import Thresholds
@@ -35,7 +36,9 @@ class Statistics:
         self.kinds: dict[str, str] = {}
         self.thresholds: Thresholds | None = None
         self.repaired, self._estimated = False, pearson.correlation
-        if pearson.rows is None or pearson.ranked or not pearson.is_joint:
+        #: With experiments, the statistics of the largest condition.
+        self._alike: Statistics | None = None
+        if pearson.rows is None or pearson.ranked or pearson.is_wide:
             return
         values, names = pearson.rows, pearson.names
         given = dict(pearson.declared if kinds is None else kinds)
@@ -46,6 +49,9 @@ class Statistics:
                 for name, column in zip(names, values.T, strict=True)
             ]
         )
+        if pearson.set_cells is not None:
+            self._read_experiments(values, pearson.set_cells, given, ordinal)
+            return
         by_value = np.zeros(len(names), bool)
         if ordinal.any():
             undecided = np.array([name not in given for name in names]) & ordinal
@@ -59,6 +65,31 @@ class Statistics:
         found = np.select([by_value, ordinal], ["discrete", "ordinal"], "continuous").tolist()
         every = dict(zip(names, found, strict=True)) | given
         self.kinds = {name: every[name] for name in pearson.columns}
+
+    def _read_experiments(
+        self, values: np.ndarray, set_cells: np.ndarray, given: dict[str, str], ordinal: np.ndarray
+    ) -> None:
+        """Rows from several conditions are a mixture, so one gives the kinds and the scale."""
+        pearson, rows = self.pearson, values[interventions.largest_condition(set_cells)]
+        names = pearson.names
+        kept = np.flatnonzero(interventions.varied(rows) & ~pearson.is_indicator)[: len(rows) // 2]
+        kinds = dict(zip(names, np.where(ordinal, "ordinal", "continuous").tolist(), strict=True))
+        # A few rows with gaps may have no covariance.
+        with suppress(DataError):
+            rows = rows[np.ix_(~np.isnan(rows[:, kept]).all(1), kept)]
+            if len(kept) > 1:
+                self._alike = Statistics(of_some_rows(rows, [names[i] for i in kept]), given)
+                kinds |= self._alike.kinds
+        kinds |= given
+        self.kinds = {name: kinds[name] for name in pearson.columns}
+        if "ordinal" in kinds.values():
+            tables = RegressionTables.of(
+                values,
+                set_cells,
+                names,
+                lambda *some: Statistics(of_some_rows(*some), kinds).covariance,
+            )
+            self.covariance = pearson.replaced(tables=tables, rows=None)
 
     def _read(self, values: np.ndarray, ordinal: np.ndarray) -> None:
         """Take these columns as increasing functions of Gaussians."""
@@ -205,13 +236,9 @@ class Statistics:
             seen = pearson.shared >= unrestricted.LEAST_SHARED
         ordinary = ~pearson.is_indicator
         counted = np.triu(seen & np.outer(ordinary, ordinary), 1)
-        if pearson.set_cells is not None and pearson.rows is not None and not pearson.ranked:
-            # Rows from several conditions are a mixture, whose tails say nothing of the noise.
-            alike = pearson.rows[interventions.largest_condition(pearson.set_cells)][:, ordinary]
-            with suppress(DataError):
-                one = of_rows(alike, columns.default_names(ordinary.sum()))
-                scale = Statistics(one, dict.fromkeys(one.names, "continuous")).scale
-                return scale, np.ones(seen.shape)
+        if pearson.targets:
+            scale = self._alike.scale if self._alike else pearson.num_rows / pearson.num_samples
+            return scale, np.ones(seen.shape)
         if not (self.kinds and counted.any()):
             return pearson.num_rows / pearson.num_samples, np.ones(seen.shape)
         tails, gaps, own = self._of_pearson[0]

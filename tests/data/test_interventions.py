@@ -6,6 +6,8 @@ from scipy import stats
 
 import jaxcd
 from jaxcd import DataError, Graph, simulate
+from jaxcd.bayes import Prior
+from jaxcd.bayes.target import Target
 from jaxcd.cli import main
 from jaxcd.data.interventions import mixture_scores, split
 from jaxcd.graphs.bitsets import from_matrix, is_acyclic
@@ -81,10 +83,11 @@ def test_bge_is_the_sum_of_each_nodes_term_in_its_own_rows(table):
 
 def test_targets_are_read_as_people_write_them():
     frame = pd.DataFrame({"Raf": range(6), "a+b": 0, "Mek": 0})
-    labels = [" raf", "a+b", "Raf + MEK", None, "Control", ""]
+    labels = [" raf", "a+b", ["Raf", "MEK"], None, "Control", ""]
     cells = split(frame.assign(t=labels), "t")[1].to_numpy(int)
     assert cells.tolist() == [[1, 0, 0], [0, 1, 0], [1, 0, 1], *[[0, 0, 0]] * 3]
     assert split(frame, pd.DataFrame({"Mek": cells[:, 2] > 0}))[1]["Mek"].sum() == 1
+    assert split(frame.assign(t="a+b + Mek"), "t")[1].sum().tolist() == [0, 6, 6]
     assert split(frame, np.zeros((6, 3), bool))[1] is None
 
 
@@ -128,6 +131,29 @@ def test_knockouts_a_treatment_gaps_and_a_site(generator):
     assert result.stability.edges["share"].head(3).min() > 0.5
 
 
+def test_a_knockout_to_a_constant_keeps_the_correction_and_the_kinds(generator):
+    out = np.arange(600) < 400
+    heavy = generator.normal(size=(600, 12)) / np.sqrt(generator.chisquare(5, (600, 1)) / 5)
+    data = pd.DataFrame(heavy).add_prefix("v")
+    data, cells = data.assign(v0=data["v0"].mask(out, -2)), pd.DataFrame({"v0": out})
+    result = jaxcd.search(data, model="observed", interventions=cells)
+    assert "evidence divided" in result.statistics and not result.graph.edges
+    treated = generator.random(600) < 0.5
+    effects = {name: 2 * treated + generator.normal(size=600) for name in "abc"}
+    data = pd.DataFrame({"v0": data["v0"], "treated": treated, **effects})
+    target = Target.of(data, None, True, Prior(), jaxcd.Knowledge(), None, split(data, cells)[1])
+    assert target.kinds == {"treated": "discrete"}
+
+
+def test_binary_cuts_are_read_as_they_are_without_experiments():
+    data = perturbed(Graph([("a", "b"), ("b", "c"), ("b", "d")]), ["a"], 3000, 4, shift=0.5)
+    data[list("abcd")] = data[list("abcd")] > 0
+    result = jaxcd.search(data, model="observed", interventions="target")
+    assert "Polychoric" in result.statistics and len(result.graph.edges) == 3
+    again = jaxcd.score(data, result.graph, criterion="auto", interventions="target")
+    assert (again.score[0], again.bic[0]) == pytest.approx((result.score, result.bic))
+
+
 def test_the_command_line_and_a_saved_result(table, tmp_path, capsys):
     table.to_csv(path := tmp_path / "cells.csv", index=False)
     options = ["--model", "observed", "--interventions", "target", "--out", str(tmp_path / "out")]
@@ -135,6 +161,8 @@ def test_the_command_line_and_a_saved_result(table, tmp_path, capsys):
     expected = jaxcd.search(table, model="observed", interventions="target")
     assert capsys.readouterr().out == f"{expected}\n"
     assert str(jaxcd.load(tmp_path / "out" / "result.jaxcd")) == str(expected)
+    assert main(["search", str(path), *options[:4], "--columns", "a,b,c,target", "--quiet"]) == 0
+    assert "3 variables, n = 200" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -145,6 +173,8 @@ def test_the_command_line_and_a_saved_result(table, tmp_path, capsys):
         (lambda t: t.replace({"b": "bb"}), {}, "It is a target"),
         (lambda t: t[t["target"] == "b"].iloc[:, :4], {"interventions": np.ones((3, 4))}, "shape"),
         (lambda t: t.assign(b=t["b"] * (t["target"] == "b")), {}, "Constant column 'b'"),
+        (lambda t: t.assign(b=t["b"].mask(t["target"] == "b")), {}, "are empty"),
+        (lambda t: t.iloc[:, :4], {"interventions": [[], ["b"], ["b", "d"]] * 100}, "shape"),
         (lambda t: t.iloc[98:200], {"method": "exact"}, "more rows than columns"),
     ],
 )

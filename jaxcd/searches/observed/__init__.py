@@ -11,7 +11,7 @@ from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import NEAR_TIE
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import costs
-from jaxcd.searches import annealing, order_search
+from jaxcd.searches import annealing
 from jaxcd.searches.finalists import Finalist
 from jaxcd.searches.model_class import ModelClass, Options
 from jaxcd.searches.monitor import Monitor
@@ -67,11 +67,7 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
         if given := self.options.start:
             ancestors = ancestry(given.to_adjacency(self.problem.covariance.columns))
             order = np.argsort(ancestors.sum(0), kind="stable").tolist()
-        families = self._families
-        steps = order_search.search(families, self.generator, _RESTARTS, order)
-        if families.size >= annealing.FEWEST_NODES and not self.problem.covariance.indicators:
-            steps = annealing.search(families, self.generator, order)
-        for found in steps:
+        for found in annealing.search(self._families, self.generator, _RESTARTS, order):
             self._enter([(found.parents, found.score)])
             self.monitor.charge(self._families.work - charged, 1)
             charged = self._families.work

@@ -25,6 +25,8 @@ def of(problem: Problem, rules: EdgeRules) -> Families:
 class NominalFamilies(Families):
     """Nothing causes a nominal variable, so it acts by changing the covariance of the others."""
 
+    has_nominal = True
+
     def __init__(
         self, problem: Problem, prices: np.ndarray, rules: EdgeRules, caps: np.ndarray
     ) -> None:
