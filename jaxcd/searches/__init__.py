@@ -205,6 +205,6 @@ def check_width(num_columns: int, model: str) -> None:
     """Raise if there are too many columns, before any time is spent on their missing cells."""
     if num_columns > MAX_VARIABLES and model != "observed":
         raise DataError(
-            f"There are {num_columns} columns, and a search for latents takes {MAX_VARIABLES} at "
-            "most. model='observed' takes more."
+            f"There are {num_columns} columns, and a search takes {MAX_VARIABLES} at most, "
+            "unless its model is 'observed'."
         )

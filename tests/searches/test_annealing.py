@@ -40,7 +40,7 @@ def test_it_keeps_to_knowledge_and_experiments():
     assert local.score == pytest.approx(exact.score, abs=1e-4)
 
 
-def test_a_walks_series_of_updates_stays_precise(x64, generator):
+def test_a_walks_rounding_stays_far_below_the_price_of_an_edge(x64, generator):
     truth = simulate.random_dag(SIZE, edge_probability=0.7, seed=2)
     matrix = simulate.data(truth, 1000).corr().to_numpy()
     assert np.linalg.cond(matrix) > 1e6
@@ -56,7 +56,7 @@ def test_a_walks_series_of_updates_stays_precise(x64, generator):
         own = np.flatnonzero(family.inside)
         rest = 1 - matrix[0, own] @ np.linalg.solve(matrix[np.ix_(own, own)], matrix[own, 0])
         assert allowed[own].all() and score == pytest.approx(
-            1e3 * np.log(rest * 1.01 ** len(own)), abs=0.01
+            1e3 * np.log(rest * 1.01 ** len(own)), abs=0.1
         )
 
 

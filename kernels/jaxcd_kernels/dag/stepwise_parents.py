@@ -1,7 +1,7 @@
 """Stepwise choice of one node's parents, by rank-one updates of its regression.
 
-The updates are orthogonal, so a long series of them stays precise. Updates of an inverse lose as
-many digits as the condition number has, twice over.
+The updates are orthogonal. Those of an inverse lose so many digits on ill-conditioned data that a
+search follows the rounding errors.
 """
 
 from typing import NamedTuple
