@@ -376,7 +376,7 @@ def summarise(
         f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {len(values):,} rows "
         "are used." * bool(gaps),
         result.note,
-        marks is not None and experiments.sentence(marks, names),
+        "" if marks is None else experiments.sentence(marks, names),
     )
     return result.replaced(
         note=" ".join(filter(None, notes)),

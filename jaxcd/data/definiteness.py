@@ -53,7 +53,7 @@ def checked(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
 def refuse_pairs(matrix: np.ndarray, names: Sequence[str]) -> None:
     """Raise if one column is a copy of another, in a matrix that is singular anyway."""
     for pair in np.argwhere(np.triu(np.abs(standardise(matrix)), 1) > 1 - _LEAST_EIGENVALUE)[:1]:
-        checked(matrix[np.ix_(pair, pair)], [names[index] for index in pair])
+        checked(matrix[np.ix_(pair, pair)], [names[index] for index in pair.tolist()])
 
 
 def refuse_dependence(matrix: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:

@@ -48,7 +48,7 @@ class RegressionTables(NamedTuple):
             )
         matrices, spreads = np.tile(np.eye(size), (count, 1, 1)), np.ones((count, size))
         shares, pooled = np.zeros(count), np.nanstd(values, 0)
-        for number, node in enumerate(np.unique(table, return_index=True)[1]):
+        for number, node in enumerate(np.unique(table, return_index=True)[1].tolist()):
             rows = values[~set_cells[:, node]]
             varied, own_columns = interventions.varied(rows), table == number
             if len(rows) and not varied[own_columns].all():

@@ -28,7 +28,7 @@ def of_problem(problem: Problem, criterion: str) -> tuple[Correlations, Terms]:
         parts.append(
             terms(criterion, size, count, problem.num_samples, log_variances, prior, share)
         )
-    weight, cost, bases = (np.concatenate([part[field] for part in parts]) for field in range(3))
+    weight, cost, bases = map(np.concatenate, zip(*(part[:3] for part in parts), strict=True))
     base = bases[tables.table * size + np.arange(size)]
     if criterion != "bge":
         # The constant is that of the Pearson covariance, whatever the matrix and its weight.

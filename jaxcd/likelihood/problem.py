@@ -61,7 +61,7 @@ class Problem:
 
     def fingerprint(self) -> np.ndarray:
         """What identifies the data, rounded so that hosts which sum in another order agree."""
-        extra = self.covariance.tables.shares if self.covariance.tables else []
+        extra = self.tables.shares[: self.num_measured * bool(self.covariance.tables)]
         return np.append(self.covariance.matrix, [self.num_samples, *extra]).astype(np.float32)
 
     def sorted(self) -> tuple["Problem", Int[np.ndarray, " measured"]]:

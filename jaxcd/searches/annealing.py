@@ -60,7 +60,7 @@ def _annealed(
         families.work += costs.annealing_sweep(size) * _CHAINS
         leader = min(states, key=lambda state: state.scores.sum())
         if leader.scores.sum() < least - order_search.TIE:
-            least, best = leader.scores.sum(), min(best, _dag(families, leader))
+            least, best = float(leader.scores.sum()), min(best, _dag(families, leader))
         full = (full + 1) * bool((leader.parents[families.caps > width] < size).all(1).any())
         if full >= _PATIENCE and width < widths[-1]:
             dags, full = [_dag(families, state) for state in states], 0
@@ -94,10 +94,10 @@ def _state(families: Families, dag: Ordered, width: int) -> reinsertion.State:
         parents[node, : len(kept)] = kept
         paid = families.prices[node, list(members(required))].sum()
         scores[node] = families.toggles(node, as_set(kept))[0] - paid
-    return reinsertion.State(np.argsort(dag.order).astype(float), parents, scores)
+    return reinsertion.State(np.argsort(dag.order).astype(float), parents, scores)  # type: ignore[arg-type]
 
 
 def _dag(families: Families, state: reinsertion.State) -> Ordered:
     """Scored anew, since a long series of updates gathers rounding errors."""
-    parents = [as_set(row[row < families.size]) for row in state.parents]
+    parents = [as_set(row[row < families.size].tolist()) for row in state.parents]
     return order_search.settled(families, state.place.argsort().tolist(), parents)

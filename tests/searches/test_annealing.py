@@ -40,7 +40,7 @@ def test_it_keeps_to_knowledge_and_experiments():
     assert local.score == pytest.approx(exact.score, abs=1e-4)
 
 
-def test_a_walks_rounding_stays_far_below_the_price_of_an_edge(x64, generator):
+def test_the_updates_of_a_walk_stay_precise(x64, generator):
     truth = simulate.random_dag(SIZE, edge_probability=0.7, seed=2)
     matrix = simulate.data(truth, 1000).corr().to_numpy()
     assert np.linalg.cond(matrix) > 1e6
@@ -51,12 +51,14 @@ def test_a_walks_rounding_stays_far_below_the_price_of_an_edge(x64, generator):
     land, node = jax.tree.map(jax.numpy.asarray, land), jax.numpy.int32(0)
     family = stepwise_parents.family(land, node, jax.numpy.full(SIZE - 1, SIZE, "int32"))
     settle = jax.jit(stepwise_parents.settle)
-    for allowed in (generator.random((40, SIZE)) < 0.7) & (np.arange(SIZE) > 0):
+    # The node walks from the start of an order to its end, and back.
+    place = np.append(SIZE, generator.permutation(SIZE - 1))
+    for allowed in place < np.r_[:SIZE, SIZE - 1 : 0 : -1][:, None]:
         family, score = settle(land, node, family, allowed)
         own = np.flatnonzero(family.inside)
         rest = 1 - matrix[0, own] @ np.linalg.solve(matrix[np.ix_(own, own)], matrix[own, 0])
         assert allowed[own].all() and score == pytest.approx(
-            1e3 * np.log(rest * 1.01 ** len(own)), abs=0.1
+            1e3 * np.log(rest * 1.01 ** len(own)), abs=1e-4
         )
 
 

@@ -39,7 +39,7 @@ def sweep(
     place = state.place.at[order].set(jnp.arange(len(order), dtype=state.place.dtype))
     shifts = temperature * jnp.log(-jnp.log(uniform[:, :2]))
 
-    def turn(state: State, inputs: tuple[Array, ...]) -> tuple[State, None]:
+    def turn(state: State, inputs: tuple) -> tuple[State, None]:
         return _reinsert(land, horizon, state, *inputs), None
 
     return lax.scan(turn, state._replace(place=place), (order, shifts, uniform[:, 2, 2]))[0]

@@ -1,7 +1,8 @@
 """Stepwise choice of one node's parents, by rank-one updates of its regression.
 
 The updates are orthogonal. Those of an inverse lose so many digits on ill-conditioned data that a
-search follows the rounding errors.
+search follows the rounding errors. Even so, errors grow when the same parents are dropped and added
+many times, so a family serves for one walk only.
 """
 
 from typing import NamedTuple
