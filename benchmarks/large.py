@@ -22,7 +22,7 @@ def run(options: Namespace) -> None:
 
 def flop(options: Namespace) -> Iterator[Row]:
     """the plain BIC beside FLOP's with 20 restarts, warm, at n = 1,000; needs --flop"""
-    cases = [(50, 4, 5), (50, 8, 5), (100, 4, 3), (200, 4, 2), (500, 4, 1)]
+    cases = [(50, 4, 5), (50, 8, 5), (100, 4, 3), (200, 4, 1), (500, 4, 1)]
     for size, degree, count in cases[: 1 if options.quick else None]:
         runs = []
         for seed in options.seeds[:count]:

@@ -106,7 +106,7 @@ def test_without_evidence_edges_have_their_prior_probability(table):
     apart = table.where(np.arange(ROWS)[:, None] == np.arange(4) * 2).fillna(
         table.where(np.arange(ROWS)[:, None] == np.arange(4) * 2 + 1)
     )
-    chance = jaxcd.sample(apart, draws=5000).adjacency_probability.to_numpy()
+    chance = jaxcd.sample(apart, draws=30_000).adjacency_probability.to_numpy()
     assert chance.sum() / 12 == pytest.approx(1 / 5, abs=0.015)
 
 
