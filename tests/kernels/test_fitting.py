@@ -115,7 +115,7 @@ LOWERED = {
     "factor": _queue(Layout(30, 16, 30)),
     "table": lambda s: regression.subset_log_determinants(s[:5, :5]),
     "families": lambda s: local_scores.deviances(
-        jnp.ones((2, 30, 30), bool), local_scores.Correlations(s, s)
+        jnp.ones((2, 30, 30), bool), local_scores.Correlations(s, s), jnp.ones(30)
     ),
     "subsets": lambda s: subsets.best_sinks(
         s[0, :16], [subsets.best_within(s[1, :16], 0, 0, 15, 9, 2)] * 4, *jnp.ones((2, 4), int)
