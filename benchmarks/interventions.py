@@ -53,7 +53,11 @@ def sachs(options: Namespace) -> Iterator[Row]:
     data = pd.read_csv(options.data / "data" / "sachs_interventional.csv")
     edges = pd.read_csv(options.data / "data" / "sachs_graph_17.csv").to_numpy()
     real = jaxcd.Graph(edges, measured=list(data.columns[:-1])).to_adjacency()
-    for name, seconds, ends in _answers(data.fillna({"target": ""})):
+    data = data.fillna({"target": ""})
+    batched = data.assign(batch=pd.Categorical(data["target"].replace("", "none")))
+    took, result = clock(partial(_search, batched))
+    beside = peers.marks(result.cpdag(), [*data.columns[:-1], "batch"])[:-1, :-1]
+    for name, seconds, ends in (("search, with batches", took, beside), *_answers(data)):
         arrows, links = ends & ~ends.T, np.triu(ends | ends.T)
         yield {
             "method": name,
@@ -65,6 +69,10 @@ def sachs(options: Namespace) -> Iterator[Row]:
         }
 
 
+def _search(data: pd.DataFrame) -> jaxcd.SearchResult:
+    return jaxcd.search(data, model="observed", ranks=True, interventions="target")
+
+
 def _answers(data: pd.DataFrame) -> Iterator[tuple[str, float, np.ndarray]]:
     """Each method's time, and its ``peers.marks``."""
     names = list(data.columns[:-1])
@@ -74,7 +82,6 @@ def _answers(data: pd.DataFrame) -> Iterator[tuple[str, float, np.ndarray]]:
         seconds,
         peers.marks(identified(posterior.median_graph(), posterior.assumed), names),
     )
-    search = partial(jaxcd.search, data, model="observed", ranks=True, interventions="target")
-    seconds, result = clock(search)
+    seconds, result = clock(partial(_search, data))
     yield "search, by ranks", seconds, peers.marks(result.cpdag(), names)
     yield "GIES", *clock(partial(peers.gies, data))

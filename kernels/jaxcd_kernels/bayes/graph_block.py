@@ -16,9 +16,9 @@ from jaxcd_kernels.linalg import noise
 from jaxcd_kernels.linalg.batches import each
 
 _ROUNDS = 2
-# The steps of the order in a round, up to so many nodes and above. They are even, so that a node
-# keeps its direction from one round to the next.
-_STEPS, _FEW_NODES = (4, 6), 24
+# The steps of the order in a round: for few nodes, for more, and for so many rows a node that the
+# steps cost little. They are even, so that a node keeps its direction from one round to the next.
+_STEPS, _FEW_NODES, _MANY_ROWS = (4, 6, 12), 24, 100
 
 
 class GraphInfo(NamedTuple):
@@ -45,11 +45,12 @@ def update_graph(
     """Redraw the order, the graph, the weights and the noise variances."""
     size, dtype = len(state.order), state.latent.dtype
     width = max(2, size - 1 if max_parents is None else min(max_parents, size - 1))
+    steps = _STEPS[2 if len(state.latent) > _MANY_ROWS * size else size > _FEW_NODES]
     for_edges, for_order, for_gammas, for_weights = noise.uniforms(
         key,
         dtype,
         (_ROUNDS, 2, size, size),
-        (_ROUNDS, _STEPS[size > _FEW_NODES], orders.noise_size(size, width)),
+        (_ROUNDS, steps, orders.noise_size(size, width)),
         (size, noise.PER_GAMMA),
         (size, width),
     )
