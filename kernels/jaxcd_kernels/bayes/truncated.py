@@ -36,7 +36,10 @@ def truncated_quantile(
 
 
 def _cdf(value: Array) -> Array:
-    """The standard normal CDF, with full relative accuracy in the lower tail."""
+    """The standard normal CDF, with full relative accuracy in the lower tail.
+
+    ``ndtr`` gives the same, but also evaluates ``erf`` at every point.
+    """
     return 0.5 * erfc(-value / _ROOT_TWO)
 
 
