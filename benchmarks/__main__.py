@@ -16,7 +16,7 @@ _SUITES = {
     "factors": "factor and general models, beside exploratory factor analysis and RLCD",
     "proofs": "cold exact searches of questionnaires, and the gap that the default leaves",
     "agreement": "exact against exhaustive search on 200 data sets, and errors of fitted bounds",
-    "observed": "search without latents beside causal-learn; its exact search takes minutes",
+    "observed": "search without latents beside causal-learn",
     "large": "local search beside FLOP, 1,000 columns, and more columns than rows",
     "interventions": "search and sample on experiments, beside GIES",
     "hierarchies": "hierarchical search: recovery, agreement, cold times and textbook models",

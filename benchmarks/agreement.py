@@ -11,11 +11,9 @@ import numpy as np
 
 import jaxcd
 from benchmarks.factors import questionnaires
-from benchmarks.measure import print_parts
+from benchmarks.measure import Row, print_parts
 from jaxcd.searches.one_factor import branch_and_bound, cluster_costs, partitions
 from testbed.tables import KINDS, draw
-
-Row = dict[str, object]
 
 # Of simulated data sets, and again of subsets of real items.
 _SIZES = [9] * 86 + [10] * 12 + [11] * 2

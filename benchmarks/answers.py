@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
-from benchmarks.measure import Timing, clock, cold_and_warm, duration, isolated, print_parts
+from benchmarks import outside
+from benchmarks.measure import Row, Timing, clock, cold_and_warm, duration, isolated, print_parts
+from benchmarks.salad import CASES, design
 from jaxcd import Graph, metrics, simulate
 from jaxcd.statistics.suited import Statistics
-from testbed.hierarchies import HIERARCHIES
 
-Row = dict[str, object]
 _DESIGNS = ([8, 8], [10, 10], [8, 8, 8], [5] * 5)
 _CAUSES = ("0/1", "three levels", "cut Gaussian")
 
@@ -60,16 +60,11 @@ def salad(options: Namespace) -> Iterator[Row]:
     """mean skeleton F1 on SALAD's designs at n = 100"""
 
     def f1(name: str, criterion: str, seed: int) -> float:
-        if name in HIERARCHIES:
-            truth, model, form = HIERARCHIES[name], "hierarchical", metrics.up_to_operators
-        else:
-            size = int(name.split()[-1])
-            truth, model = simulate.one_factor_graph(size, 3, seed=seed), "one_factor"
-            form = lambda graph: graph  # noqa: E731
+        truth, model, form = design(name, seed)
         found = jaxcd.search(simulate.data(truth, 100, seed=seed), model=model, criterion=criterion)
         return metrics.skeleton_f1(form(truth), form(found.graph))
 
-    for name in ("1-factor, 10", "1-factor, 11", "cover8", "diamond8"):
+    for name in CASES:
         means = {c: np.mean([f1(name, c, seed) for seed in options.seeds]) for c in ("auto", "bic")}
         yield {"graph": name, **{criterion: f"{mean:.3f}" for criterion, mean in means.items()}}
 
@@ -115,10 +110,9 @@ def seeds(options: Namespace) -> Iterator[Row]:
     """the BIC that local search reaches from ten seeds; needs --data"""
     if not options.data:
         return
-    bfi = pd.read_csv(options.data / "data" / "bfi.csv").loc[:, "A1":"O5"]
-    harman = pd.read_csv(options.data / "data" / "harman74_cor_n145.csv", index_col=0)
+    bfi, harman = outside.bfi(options), outside.correlations(options, "harman74")
     tables = {f"bfi, {size} items": bfi.iloc[:, :size].dropna() for size in (15, 20, 25)}
-    for name, data in (tables | {"Harman, 24 tests": jaxcd.Covariance(harman, 145)}).items():
+    for name, data in (tables | {"Harman, 24 tests": harman}).items():
         runs = [
             clock(lambda: jaxcd.search(data, method="greedy", criterion="bic", seed=seed).bic)  # noqa: B023
             for seed in options.seeds[:10]

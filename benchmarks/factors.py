@@ -10,12 +10,11 @@ import pandas as pd
 from scipy.stats import multivariate_normal
 
 import jaxcd
-from benchmarks import peers
-from benchmarks.measure import Timing, clock, cold_and_warm, duration, isolated, print_parts
+from benchmarks import outside, peers
+from benchmarks.measure import Row, Timing, clock, cold_and_warm, duration, isolated, print_parts
 from jaxcd import Graph, metrics, simulate
 from testbed import designs
 
-Row = dict[str, object]
 _CUTS = (0.15, 0.2, 0.25, 0.3, 0.35, 0.4)
 _search = partial(jaxcd.search, model="factor")
 
@@ -77,11 +76,10 @@ def clean(options: Namespace) -> Iterator[Row]:
 
 def questionnaires(options: Namespace) -> dict[str, Any]:
     """The real tables, which need ``--data``."""
-    folder = options.data / "data"
     return {
         "Holzinger": jaxcd.datasets.load("holzinger"),
-        "Harman": jaxcd.Covariance(pd.read_csv(folder / "harman74_cor_n145.csv", index_col=0), 145),
-        "bfi": pd.read_csv(folder / "bfi.csv").loc[:, "A1":"O5"].dropna(),
+        "Harman": outside.correlations(options, "harman74"),
+        "bfi": outside.bfi(options).dropna(),
     }
 
 
@@ -112,7 +110,7 @@ def held_out(options: Namespace) -> Iterator[Row]:
             return float(multivariate_normal(cov=implied).logpdf(standard).sum())
 
         def of_graph(graph: Graph, train: pd.DataFrame = train) -> str:
-            implied = jaxcd.fit(train, graph).solution.model.joint()[0][:25, :25]
+            implied = jaxcd.fit(train, graph).solution.model.implied(25)
             return f"{likelihood(implied):.0f}"
 
         free = {k: likelihood(_exploratory(train, k).fitted_cov) for k in range(3, 15)}

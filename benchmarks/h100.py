@@ -74,9 +74,9 @@ _PLAIN = partial(_search, model="observed", method="exact")
 #: The kernel of each program that a host call launches, the graphs that it is given, and the call.
 _CALLS: dict[str, tuple[str, int, Callable[..., None]]] = {
     "score, 1-factor, 10 measured": ("evaluate", 16_000, partial(_score, 10, _ONE, 16_000, 3)),
-    "the same, a small batch": ("evaluate", 300, partial(_score, 10, _ONE, 300, 3)),
+    "the same, a small batch": ("optimised", 300, partial(_score, 10, _ONE, 300, 3)),
     "score, 1-factor, 24 measured": ("evaluate", 8000, partial(_score, 24, _ONE, 8000, 6)),
-    "score, cross-loadings": ("evaluate", 900, partial(_score, 10, _GENERAL, 900, 3)),
+    "score, cross-loadings": ("evaluate", 4000, partial(_score, 10, _GENERAL, 4000, 3)),
     "a search's fits": ("optimised", 0, partial(_search, 16)),
     "score, 20 observed": ("deviances", 300, partial(_score, 20, _OBSERVED, 300)),
     "score, 50 observed": ("deviances", 1000, partial(_score, 50, _OBSERVED, 1000)),

@@ -5,20 +5,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import jaxcd
-from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts, search_columns
-
-Row = dict[str, object]
+from benchmarks import outside
+from benchmarks.measure import (
+    Row,
+    clock,
+    duration,
+    gigabytes,
+    isolated,
+    print_parts,
+    search_columns,
+)
 
 _RANDOM = [(8, 2), (8, 3), (8, 4), (9, 3), (9, 4), (10, 3), (10, 4), (10, 5), (12, 4), (13, 5)]
 _COLD = [("cover8", 4), ("diamond8", 4), ((11, 5), 5), ("tree14", 7), ((25, 9), 12)]
 # The columns at which the textbook's first-order factors begin.
-_TEXTBOOK = {
-    "thurstone_cor_n213": (213, (3, 6)),
-    "harman74_cor_n145": (145, (4, 9, 13, 19)),
-}
+_TEXTBOOK = {"thurstone": (3, 6), "harman74": (4, 9, 13, 19)}
 
 
 def run(options: Namespace) -> None:
@@ -74,9 +77,9 @@ def cold(options: Namespace) -> Iterator[Row]:
 
 def textbook(options: Namespace) -> Iterator[Row]:
     """the BIC of the search and of the second-order model; needs --data"""
-    for name, (size, cuts) in _TEXTBOOK.items() if options.data else ():
-        matrix = pd.read_csv(options.data / "data" / f"{name}.csv", index_col=0)
-        data, groups = jaxcd.Covariance(matrix, size), np.split(matrix.columns.to_numpy(), cuts)
+    for name, cuts in _TEXTBOOK.items() if options.data else ():
+        data = outside.correlations(options, name)
+        groups = np.split(np.array(data.names), cuts)
         lines = [f"f{n} =~ {' + '.join(items)}" for n, items in enumerate(groups)]
         lines.append("g =~ " + " + ".join(f"f{n}" for n in range(len(groups))))
         model = jaxcd.Graph.from_lavaan("\n".join(lines))

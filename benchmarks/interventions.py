@@ -9,11 +9,10 @@ import pandas as pd
 
 import jaxcd
 from benchmarks import peers
-from benchmarks.measure import clock, print_parts
+from benchmarks.measure import Row, clock, print_parts
+from jaxcd.graphs.equivalence import differences
 from jaxcd.graphs.identification import Assumptions, identified
 from testbed.experiments import perturbed
-
-Row = dict[str, object]
 
 
 def run(options: Namespace) -> None:
@@ -31,7 +30,7 @@ def recovery(options: Namespace) -> Iterator[Row]:
         known = Assumptions(targets=tuple((name,) for name in targets))
         real = peers.marks(identified(truth, known), names)
         for name, seconds, ends in _answers(perturbed(truth, targets, 100, seed, skewed=True)):
-            wrong = np.triu((ends != real) | (ends != real).T).sum()
+            wrong = differences(ends, real)
             records.append({"method": name, "SHD": wrong, "seconds": seconds})
     table = pd.DataFrame(records).groupby("method", as_index=False, sort=False).mean()
     yield from table.round(2).to_dict("records")

@@ -9,10 +9,8 @@ import pandas as pd
 
 import jaxcd
 from benchmarks import peers
-from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts
+from benchmarks.measure import Row, clock, duration, gigabytes, isolated, print_parts
 from testbed.experiments import wide_pairs
-
-Row = dict[str, object]
 
 
 def run(options: Namespace) -> None:
@@ -50,7 +48,10 @@ def defaults(options: Namespace) -> Iterator[Row]:
             truth, data = _simulated(size, 4, seed)
             ours = jaxcd.search(data, model="observed").graph.to_adjacency()
             runs.append(
-                [_errors(truth, dag) for dag in (ours, peers.flop(data, 2, options.flop)[1])]
+                [
+                    peers.skeleton_errors(truth, dag)
+                    for dag in (ours, peers.flop(data, 2, options.flop)[1])
+                ]
             )
         yield {"variables": size, **dict(zip(("jaxcd", "FLOP"), np.mean(runs, 0), strict=True))}
 
@@ -81,15 +82,11 @@ def _simulated(size: int, degree: int, seed: int) -> tuple[np.ndarray, pd.DataFr
     return truth.to_adjacency(), jaxcd.simulate.copula_data(truth, 1000, seed=seed)
 
 
-def _errors(truth: np.ndarray, found: np.ndarray) -> int:
-    return int(((truth | truth.T) != (found | found.T)).sum()) // 2
-
-
 def _cold(truth: np.ndarray, data: pd.DataFrame) -> Row:
     seconds, result = clock(partial(jaxcd.search, data, model="observed"))
     return {
         "edges": truth.sum(),
         "cold": duration(seconds),
         "peak": f"{gigabytes():.2f} GB",
-        "skeleton errors": _errors(truth, result.graph.to_adjacency()),
+        "skeleton errors": peers.skeleton_errors(truth, result.graph.to_adjacency()),
     }

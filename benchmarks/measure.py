@@ -13,6 +13,9 @@ from multiprocessing import get_context
 from statistics import median
 from typing import Any, NamedTuple
 
+#: The cells of a line of a table, by heading.
+Row = dict[str, object]
+
 _LONG = 30
 
 

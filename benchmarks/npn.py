@@ -21,6 +21,7 @@ from benchmarks import charts, peers
 from benchmarks.measure import clock, duration, print_table
 from jaxcd import Graph, metrics, simulate
 from jaxcd.data.columns import normal_scores
+from jaxcd.graphs.equivalence import differences
 
 _SIZES, _ROWS = (20, 30, 50, 100), (100, 200, 300, 500)
 _TOPOLOGIES: dict[str, dict[str, Any]] = {
@@ -87,8 +88,8 @@ def errors(truth: Graph, answer: Any) -> dict[str, float]:
     true, marks = peers.marks(truth, names), peers.marks(answer, names)
     skeleton = Graph.from_adjacency(np.triu(marks | marks.T), names)
     return {
-        "SHD": np.triu((true != marks) | (true != marks).T).sum(),
-        "skeleton": np.triu((true | true.T) != (marks | marks.T)).sum(),
+        "SHD": int(differences(true, marks)),
+        "skeleton": peers.skeleton_errors(true, marks),
         "MCC": metrics.mcc(truth, skeleton),
         "FDR": metrics.fdr(truth, skeleton),
     }

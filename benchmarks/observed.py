@@ -22,7 +22,7 @@ def _cases(options: Namespace) -> Iterator[tuple[str, pd.DataFrame, str]]:
         truth = jaxcd.simulate.random_dag(size, edge_probability=probability, seed=options.seed)
         return jaxcd.simulate.data(truth, 1000, seed=options.seed)
 
-    for size in (6,) if options.quick else (16, 24):
+    for size in (6,) if options.quick else (12, 24):
         yield f"exact, {size} variables", simulated(size, 0.25), "exact"
     if options.data:
         for path in sorted((options.data / "reference" / "bayes").glob("*_gauss.csv")):
@@ -46,7 +46,7 @@ def _row(name: str, data: pd.DataFrame, method: str) -> dict[str, object]:
         "ratio, cold and warm": "-",
         "BIC less theirs": "-",
     }
-    if method == "greedy" or data.shape[1] <= 16:
+    if method == "greedy" or data.shape[1] <= 12:
         with warnings.catch_warnings(action="ignore"):
             seconds, adjacency = clock(lambda: _peer((data - data.mean()).to_numpy(), method))
         row["causal-learn"] = duration(seconds)

@@ -17,7 +17,7 @@ import pandas as pd
 from benchmarks.measure import clock
 from jaxcd import Graph
 from jaxcd.data.columns import normal_scores
-from jaxcd.graphs.equivalence import CPDAG
+from jaxcd.graphs.equivalence import CPDAG, as_marks, differences
 
 
 def _find(path: str) -> Any:
@@ -109,11 +109,12 @@ def marks(answer: Any, names: list[str]) -> np.ndarray:
         answer = Graph.from_adjacency(answer, names)
     if not isinstance(answer, Graph | CPDAG):
         return (answer.graph != 0) & ~((answer.graph == 1) & (answer.graph.T == -1))
-    table = pd.DataFrame(False, names, names)
-    directed, undirected = answer.cpdag() if isinstance(answer, Graph) else answer
-    for first, second in (*directed, *undirected, *(edge[::-1] for edge in undirected)):
-        table.at[first, second] = True
-    return table.to_numpy()
+    return as_marks(*(answer.cpdag() if isinstance(answer, Graph) else answer), names)
+
+
+def skeleton_errors(first: np.ndarray, second: np.ndarray) -> int:
+    """The pairs that just one of two matrices joins."""
+    return int(differences(first | first.T, second | second.T))
 
 
 def latent_graph(answer: Any, columns: list[str]) -> Graph:

@@ -14,9 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
-from benchmarks.measure import clock, duration, gigabytes, isolated, print_parts
-
-Row = dict[str, object]
+from benchmarks.measure import Row, clock, duration, gigabytes, isolated, print_parts
 
 _BINS = [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
 _EFFICIENCY = """

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from jaxcd import Graph, metrics, simulate
 from testbed.hierarchies import HIERARCHIES
 
 _SIZES = (100, 300, 1000, 3000, 10_000)
-_CASES = ("1-factor, 10", "1-factor, 11", "cover8", "diamond8")
+CASES = ("1-factor, 10", "1-factor, 11", "cover8", "diamond8")
 # The seconds that a peer may spend on a cell. GIN's tests grow as the square of n.
 _ALLOWED = {"RLCD": 60, "GIN": 5}
 _MOST_FOR_GIN = 300
@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
     cells: list[pd.DataFrame] = []
 
     def rows() -> Iterator[dict[str, object]]:
-        for case in (case for case in _CASES if options.only in case):
+        for case in (case for case in CASES if options.only in case):
             for size in _SIZES[: 1 if options.quick else None]:
                 cells.append(cell := pd.DataFrame(_records(case, size, options.seeds)))
                 row = {"graph": case, "n": size, **dict.fromkeys(("exact", "continuous"), "-")}
@@ -43,13 +43,22 @@ def run(options: Namespace) -> None:
         charts.save(options.plots / "salad.svg", pd.concat(cells), "n", "F1", "graph")
 
 
+def design(case: str, seed: int) -> tuple[Graph, str, Callable[[Graph], Graph]]:
+    """The truth, the model to search, and the form in which graphs are compared."""
+    if case in HIERARCHIES:
+        return HIERARCHIES[case], "hierarchical", metrics.up_to_operators
+    return (
+        simulate.one_factor_graph(int(case[-2:]), 3, seed=seed),
+        "one_factor",
+        lambda graph: graph,
+    )
+
+
 def _records(case: str, size: int, seeds: range) -> Iterator[dict[str, Any]]:
     spent: Counter[str] = Counter()
     for seed in seeds:
-        truth = HIERARCHIES.get(case) or simulate.one_factor_graph(int(case[-2:]), 3, seed=seed)
+        truth, model, reduced = design(case, seed)
         data = simulate.data(truth, size, seed=seed).sample(frac=1, axis=1, random_state=seed)
-        model = "hierarchical" if case in HIERARCHIES else "one_factor"
-        reduced = metrics.up_to_operators if case in HIERARCHIES else lambda graph: graph
         record: Any = partial(dict, graph=case, n=size, matched=False)
         for method in ("exact",) if case in HIERARCHIES else ("exact", "continuous"):
             seconds, result = clock(

@@ -7,10 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import jaxcd
-from benchmarks.measure import Timing, cold_and_warm, isolated, print_parts
+from benchmarks.measure import Row, Timing, cold_and_warm, isolated, print_parts
 from testbed import candidates
-
-Row = dict[str, object]
 
 # The decimals in each file.
 _FILES = {"rounded.csv": 3, "commas.csv": 3, "full.csv": 17, "full.parquet": 17}

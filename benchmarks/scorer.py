@@ -9,11 +9,9 @@ import jax
 import numpy as np
 
 import jaxcd
-from benchmarks.measure import Timing, cold_and_warm, duration, isolated, print_parts
+from benchmarks.measure import Row, Timing, cold_and_warm, duration, isolated, print_parts
 from jaxcd import simulate
 from testbed import candidates
-
-Row = dict[str, object]
 
 _ROWS = 1000
 #: The model, the measured variables, the latents, and the graphs.

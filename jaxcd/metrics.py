@@ -11,6 +11,7 @@ from itertools import combinations, permutations
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from jaxcd.graphs.equivalence import as_marks, differences
 from jaxcd.graphs.graph import Graph
 
 _MOST_ENUMERATED = 7
@@ -43,11 +44,6 @@ def mcc(truth: Graph, estimate: Graph) -> float:
 
 def shd(truth: Graph, estimate: Graph) -> int:
     """The number of pairs that the two equivalence classes join differently."""
-
-    def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        unequal = first != second
-        return (unequal | unequal.swapaxes(-1, -2)).sum((-1, -2)) // 2
-
     first, second, measured = _marks(truth, estimate)
     return int(differences(first, _match(first, second, measured, differences)))
 
@@ -84,11 +80,10 @@ def _marks(truth: Graph, estimate: Graph) -> tuple[np.ndarray, np.ndarray, int]:
     size = len(measured) + max(len(truth.latents), len(estimate.latents))
     marks = np.zeros((2, size, size), bool)
     for matrix, graph in zip(marks, (truth, estimate), strict=True):
-        position = {name: index for index, name in enumerate(measured + graph.latents)}
-        directed, undirected = graph.cpdag()
-        undirected += graph.absorbed()[1]
-        for first, second in (*directed, *undirected, *(edge[::-1] for edge in undirected)):
-            matrix[position[first], position[second]] = True
+        (directed, undirected), names = graph.cpdag(), measured + graph.latents
+        matrix[: len(names), : len(names)] = as_marks(
+            directed, undirected + graph.absorbed()[1], names
+        )
     return marks[0], marks[1], len(measured)
 
 

@@ -26,13 +26,6 @@ class Result:
 
         files.write(Path(path), storage.to_bytes(self))
 
-    @staticmethod
-    def load(path: str | os.PathLike[str]) -> Any:
-        """``jaxcd.load``."""
-        from jaxcd.io import storage
-
-        return storage.load(path)
-
     def to_html(self) -> str:
         """A self-contained page with the summary, the figures and the tables."""
         from jaxcd.reports import page
@@ -52,9 +45,12 @@ class Result:
 
 def read_checkpoint[Kind](path: Path | None, kind: type[Kind]) -> Kind | None:
     """What a checkpoint holds, if it exists. Raises if it could not be written, or is another's."""
-    if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise DataError(f"{path.parent} is not a folder that can be written. Move the checkpoint.")
-    saved = Result.load(path) if path and path.exists() else None
+    if path is None:
+        return None
+    from jaxcd.io import files, storage
+
+    files.check_writable(path.parent, "Move the checkpoint.")
+    saved = storage.load(path) if path.exists() else None
     if saved is not None and not isinstance(saved, kind):
         raise foreign(path)
     return saved

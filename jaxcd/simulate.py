@@ -194,8 +194,7 @@ def survey(
     values = factors[:, labels] * loadings
     values += generator.normal(size=values.shape) * np.sqrt(1 - loadings**2)
     if kind == "likert":
-        shifted = values - generator.uniform(-1.2, 1.2, size)
-        values = 1 + np.digitize(shifted, [-1.2, -0.4, 0.4, 1.2])
+        values = _five_points(values, generator)
     elif kind == "binary":
         values = (values > generator.uniform(-1.3, 1.3, size)).astype(int)
     elif kind == "heavy_tails":
@@ -216,6 +215,12 @@ def population(graph: Graph, num_samples: int = 10**6, *, seed: int = 0) -> Cova
     size = len(graph.measured)
     matrix = _parameters(graph, seed)[1][:size, :size]
     return Covariance(matrix, num_samples, names=graph.measured)
+
+
+def _five_points(values: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Likert answers, with a difficulty for each item."""
+    shifted = values - generator.uniform(-1.2, 1.2, values.shape[1])
+    return 1 + np.digitize(shifted, [-1.2, -0.4, 0.4, 1.2])
 
 
 def _rows(

@@ -39,11 +39,11 @@ def general(count: int, measured: int, latents: int, seed: int) -> np.ndarray:
     return adjacency
 
 
-def covariances(count: int, measured: int, nodes: int, seed: int, most: int = 3) -> np.ndarray:
-    """From one to ``most`` random pairs of measured variables, as symmetric matrices."""
+def covariances(count: int, measured: int, nodes: int, seed: int) -> np.ndarray:
+    """From one to three random pairs of measured variables, as symmetric matrices."""
     generator = np.random.default_rng([seed, 3])
     first, second = np.triu_indices(measured, 1)
-    chosen = generator.random((count, len(first))).argsort(1) <= np.arange(count)[:, None] % most
+    chosen = generator.random((count, len(first))).argsort(1) <= np.arange(count)[:, None] % 3
     pairs = np.zeros((count, nodes, nodes), bool)
     pairs[:, first, second] = pairs[:, second, first] = chosen
     return pairs

@@ -6,6 +6,7 @@ from scipy.optimize import linear_sum_assignment
 
 from jaxcd import Graph
 from jaxcd.data.columns import default_names
+from jaxcd.simulate import _five_points
 
 
 def misfit_survey(
@@ -38,8 +39,7 @@ def misfit_survey(
     values = generator.multivariate_normal(np.zeros(size), matrix, num_samples, method="cholesky")
     values *= np.where(generator.permutation(size) % 3, 1, -1)
     if likert:
-        shifted = values - generator.uniform(-1.2, 1.2, size)
-        values[:] = 1 + np.digitize(shifted, [-1.2, -0.4, 0.4, 1.2])
+        values[:] = _five_points(values, generator)
     names, pairs = default_names(size), np.pad(np.triu(residual, 1) > 0, (0, num_factors))
     truth = Graph.from_adjacency(weights != 0, names, covariances=pairs)
     return truth, pd.DataFrame(values, columns=names)

@@ -10,6 +10,8 @@ from hypothesis import settings
 import jaxcd
 from testbed import shapes
 
+# The tests compile far more than they run, and this level compiles about a sixth faster.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 shapes.check_all("jaxcd_kernels", "jaxcd")
 settings.register_profile("jaxcd", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("jaxcd")

@@ -137,8 +137,8 @@ def _hidden_causes(
     limit = max(deadline - time.monotonic(), 0) / 2 if deadline < math.inf else None
     matrix = Covariance(standardise(_steadied(values)), count)
     result = search(matrix, model="general", max_latents=most, top=0, time_limit=limit)
-    joint = result.fit.solution.model.joint()[0]
-    slopes = np.linalg.solve(joint[:size, :size], joint[:size, size:]).T
+    model = result.fit.solution.model
+    joint, slopes = model.joint()[0], model.regressed(size)[:, size:].T
     left = joint[size:, size:] - slopes @ joint[:size, size:] + 1e-6 * np.eye(len(slopes))
     standard = values / values.std(1, keepdims=True)
     drawn[: len(left)] = slopes @ standard + np.linalg.cholesky(left) @ drawn[: len(left)]

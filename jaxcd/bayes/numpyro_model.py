@@ -65,7 +65,7 @@ def sites(key: PRNGKeyArray, state: State, prior: Prior) -> dict[str, Array]:
     (places, others), (coins, angles) = noise.uniforms(key, dtype, (2, size), (2, size, size))
     position = places.at[state.order].set(places.sort())
     idle = coins < density.of_nodes(state.edge_probability, own)[None]
-    spread = jnp.sqrt(state.local_variance * (state.global_variance * state.noise_variance)[None])
+    spread = jnp.sqrt(state.weight_variance)
     share = prior.hubs / size
     return {
         "position": position,

@@ -13,7 +13,14 @@ from jaxcd.bayes.draws import Draws
 from jaxcd.bayes.runs import Run
 from jaxcd.errors import DataError, check_known
 from jaxcd.graphs.graph import Graph
-from jaxcd.graphs.identification import NEAR_TIE, Assumptions, ShownGraph, identified, shown_graph
+from jaxcd.graphs.identification import (
+    NEAR_TIE,
+    Assumptions,
+    ShownGraph,
+    identified,
+    settled,
+    shown_graph,
+)
 from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.results import FORMAT_VERSION, Result, graph_dict, plain
 
@@ -214,10 +221,7 @@ class Posterior(Result):
 
     @property
     def _settled(self) -> np.ndarray:
-        """The pairs whose direction an experiment tells."""
-        group = sum((1 + at) * np.isin(self.names, own) for at, own in enumerate(self.targets))
-        group = np.broadcast_to(group, len(self.names))
-        return group[:, None] != group
+        return settled(self.targets, self.names)
 
     def _table(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, list(self.names), list(self.names))

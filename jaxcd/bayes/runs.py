@@ -15,7 +15,7 @@ from jaxcd_kernels.bayes.state import State
 _WARMUP_SHARE = 0.25
 _FIRST_LOOK = 1500
 _GROWTH = 1.2
-_MOST_KEPT = 4000
+MOST_KEPT = 4000
 
 
 class Plan(NamedTuple):
@@ -78,7 +78,7 @@ class Run:
         if plan.draws is not None:
             run.finished = run.sweeps >= (plan.fixed_warmup or 0) + plan.draws
             return run
-        if run.sweeps > run.thinning * _MOST_KEPT + (plan.warmup or 0):
+        if run.sweeps > run.thinning * MOST_KEPT + (plan.warmup or 0):
             every = run.all_draws()
             even = np.arange(len(every.orders)) // plan.chains % 2 == 0
             run.parts, run.thinning = [every.take(np.flatnonzero(even))], 2 * run.thinning

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxcd.bayes import chains as chain_engine
 from jaxcd.bayes import initial_states
 from jaxcd.bayes.posterior import Posterior
-from jaxcd.bayes.runs import Plan, Run
+from jaxcd.bayes.runs import MOST_KEPT, Plan, Run
 from jaxcd.bayes.target import Target
 from jaxcd.data import columns, screening
 from jaxcd.data.covariance import Covariance
@@ -113,10 +113,15 @@ def sample(
     ):
         target = without
     names, (size, count) = tuple(frame.columns), target.levels.shape
-    if (
-        chains * ((warmup or 0) + (draws or 4000)) * size > MAX_STORED
-        or chains * size * count > 8 * MAX_CELLS
-    ):
+    plan = Plan(
+        int(chains), warmup and int(warmup), draws and int(draws), int(seed), int(max_latents)
+    )
+    if chains * size * count > 8 * MAX_CELLS:
+        raise DataError(
+            f"{chains:,} chains on this table would not fit in memory: chains x cells may be "
+            f"{8 * MAX_CELLS:,} at most. Ask for fewer chains."
+        )
+    if chains * ((plan.fixed_warmup or 0) + (draws or MOST_KEPT)) * size > MAX_STORED:
         raise DataError(
             f"{chains:,} chains of this length would not fit in memory: chains x sweeps x "
             f"variables may be {MAX_STORED:,} at most. Ask for fewer."
@@ -127,9 +132,6 @@ def sample(
             10**12 if draws else int(np.clip(costs.CHAIN / cost, 2000, 10**5))
         )
 
-    plan = Plan(
-        int(chains), warmup and int(warmup), draws and int(draws), int(seed), int(max_latents)
-    )
     run = _begin(target, plan, saved, target.fingerprint(likelihood == "rank"), path, deadline)
     note = f"{frame.attrs.get('note', '')} {target.note}".strip()
     processes.check_same(run.fingerprint, plan, run.sweeps, max_sweeps, time_limit)

@@ -36,7 +36,7 @@ def median_graph(
     )
 
 
-def map_graph(draws: Draws, settled: np.ndarray | bool = False) -> Bool[np.ndarray, "nodes nodes"]:
+def map_graph(draws: Draws, settled: np.ndarray) -> Bool[np.ndarray, "nodes nodes"]:
     """A DAG of the equivalence class that was drawn most often.
 
     In a large space no class recurs, and any one draw is full of improbable edges. Given an order

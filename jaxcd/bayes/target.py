@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from jaxcd.data import columns, interventions
 from jaxcd.data import kinds as column_kinds
 from jaxcd.data.covariance import of_rows
+from jaxcd.data.observations import Observations
 from jaxcd.errors import DataError, listing
 from jaxcd.graphs.knowledge import Knowledge
 from jaxcd.statistics.suited import Statistics
@@ -59,17 +60,17 @@ class Target(NamedTuple):
         set_cells: pd.DataFrame | None = None,
     ) -> "Target":
         """Read a table. A resumed run keeps its ``earlier`` readings of undeclared columns."""
-        declared, names = column_kinds.of_frame(frame, kinds), tuple(frame.columns)
-        table, indicators = column_kinds.with_indicators(frame, declared, every_level=True)
-        if table.shape[1] > MAX_NODES:
+        table, names = (
+            Observations.of(frame, kinds, set_cells, every_level=True),
+            tuple(frame.columns),
+        )
+        values, nodes, indicators, declared, words, marks, _ = table
+        if len(nodes) > MAX_NODES:
             raise DataError(
-                f"The columns and the levels of {listing(indicators)} are {table.shape[1]:,} in "
+                f"The columns and the levels of {listing(indicators)} are {len(nodes):,} in "
                 f"all, and sample takes {MAX_NODES}. Merge rare levels."
             )
-        values, nodes = columns.observations(table), list(table.columns)
-        used = ~np.isnan(values).all(1)
-        values, marks = values[used], interventions.cells(set_cells, nodes, used)
-        columns.refuse_constant(np.nanmax(values, 0) == np.nanmin(values, 0), nodes)
+        columns.refuse_constant(~columns.varied(values), nodes)
         prior = Prior(*map(float, prior._replace(edge_beta=prior.edge_counts(len(names))[1])))  # type: ignore[arg-type]
         if not all(0 < value < np.inf for value in prior[:-1]):  # type: ignore[operator]
             raise DataError(
@@ -83,7 +84,7 @@ class Target(NamedTuple):
         size = len(names) - len(indicators)
         if by_rank and earlier is None:
             rows = values if marks is None else values[interventions.largest_condition(marks)]
-            some = np.flatnonzero(interventions.varied(rows[:, :size]))
+            some = np.flatnonzero(columns.varied(rows[:, :size]))
             earlier = _readings(rows[:, some], [nodes[node] for node in some], declared)
         every = (earlier or {}) | declared
         found = {name: every[name] for name in names if every.get(name) in ("discrete", "nominal")}
@@ -96,15 +97,11 @@ class Target(NamedTuple):
         required, allowed, before = (mask[np.ix_(owners, owners)] for mask in rules)
         before[:, size:], before[size:, :size] = False, True
         member = np.array([owners == names.index(name) for name in indicators])
-        notes, design = (
-            [columns.coding_note(columns.word_pairs(table)), column_kinds.sentence(found)],
-            None,
-        )
+        notes = [columns.coding_note(words), column_kinds.sentence(found), table.experiment_note]
+        design = None if marks is None else _design(marks)
         if marks is not None:
-            design = _design(marks)
             scores[:, ranked] = interventions.mixture_scores(scores[:, ranked], marks)
             allowed[:, marks.all(0)] = required[:, marks.all(0)]
-            notes.append(interventions.sentence(marks, tuple(nodes)))
         return cls(
             names,
             owners,

@@ -77,8 +77,7 @@ def _check_folder(out: Path, command: str, force: bool) -> None:
             f"{out / taken[0]} exists. Choose another --out, or replace it with --force."
         )
     nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise DataError(f"{nearest} is not a folder that can be written. Choose another --out.")
+    files.check_writable(nearest, "Choose another --out.")
 
 
 def _search(options: Namespace) -> _Output:

@@ -59,11 +59,11 @@ def parser() -> argparse.ArgumentParser:
         metavar="K",
         help="default: as many as the columns allow, and half of them at most",
     )
-    add("--min-children", type=int, default=3, metavar="N", help="items a factor (default: 3)")
+    add("--min-children", type=int, metavar="N", help="items a factor (default: 3)")
     add("--covariates", nargs="+", metavar="NAME", help="columns that are causes, and no items")
     add("--correlated-factors", action="store_true", help="let factors correlate, without a DAG")
     add("--min-effect", type=float, metavar="R", help=_EFFECT_HELP)
-    add("--top", type=int, default=10, metavar="N", help="runners-up to keep (default: 10)")
+    add("--top", type=int, metavar="N", help="runners-up to keep (default: 10)")
     add("--time-limit", type=float, metavar="SECONDS", help="then give the best so far")
     add("--seed", type=_seed, default=0, help="default: 0")
     add(
@@ -74,13 +74,13 @@ def parser() -> argparse.ArgumentParser:
         "are SALAD's own",
     )
     add("--knowledge", type=Path, metavar="FILE", help=_KNOWLEDGE_HELP)
-    add("--bootstrap", type=int, default=0, metavar="N", help="resamples, to show what is stable")
+    add("--bootstrap", type=int, metavar="N", help="resamples, to show what is stable")
     add("--checkpoint", type=Path, metavar="FILE", help="save an exact proof here, or resume it")
     add("--restarts", type=int, metavar="N", help="of the continuous method (default: 256)")
     add("--steps", type=int, metavar="N", help="of each restart (default: 1000)")
 
     add = command("sample", "draw a posterior over DAGs from the ranks of the data").add_argument
-    add("--chains", type=int, default=4, metavar="N", help="default: 4")
+    add("--chains", type=int, metavar="N", help="default: 4")
     add("--warmup", type=int, metavar="N", help="sweeps to discard (default: a quarter)")
     add("--draws", type=int, metavar="N", help="for each chain (default: until they agree)")
     add("--max-sweeps", type=int, metavar="N", help="the cap on a run without --draws")
@@ -124,14 +124,17 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--min-effect", type=float, metavar="R", help=_EFFECT_HELP)
 
-    add = command("simulate", "write random data from a linear DAG as CSV").add_argument
+    simulate = command("simulate", "write random data from a linear DAG as CSV")
+    add, either = simulate.add_argument, simulate.add_mutually_exclusive_group().add_argument
     add("--measured", type=int, default=10, metavar="M", help="variables (default: 10)")
     add("--latents", type=int, default=3, metavar="K", help="0 for none (default: 3)")
     add("--edge-probability", type=float, default=0.15, metavar="P", help="default: 0.15")
-    add("--hierarchical", action="store_true", help="draw a latent hierarchy")
-    add("--topology", metavar="NAME", help="without latents: erdos_renyi, hub or barabasi_albert")
+    either("--hierarchical", action="store_true", help="draw a latent hierarchy")
+    either(
+        "--topology", metavar="NAME", help="without latents: erdos_renyi, hub or barabasi_albert"
+    )
+    either("--graph", help=f"use this graph, not a random one: {_GRAPH_HELP}")
     add("--marginal", metavar="NAME", help="copula data: gaussian, t3, skew_normal or log_normal")
-    add("--graph", help=f"use this graph, not a random one: {_GRAPH_HELP}")
     add("--num-samples", type=int, default=1000, metavar="N", help="rows (default: 1000)")
     add("--seed", type=_seed, default=0, help="default: 0")
     return top

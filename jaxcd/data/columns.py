@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
@@ -141,6 +141,11 @@ def observations(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
     if len(values) and (empty := np.isnan(values).all(0)).any():
         raise DataError(f"No values in column {listing(frame.columns[empty])}. Leave it out.")
     return values
+
+
+def varied(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " columns"]:
+    """The columns that have two values or more."""
+    return np.fmax.reduce(values, 0, initial=-np.inf) > np.fmin.reduce(values, 0, initial=np.inf)
 
 
 def refuse_constant(constant: np.ndarray, names: Sequence[str]) -> None:

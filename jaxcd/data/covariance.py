@@ -18,6 +18,7 @@ from jaxcd.data.definiteness import checked, refuse_dependence, refuse_pairs, st
 from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Indicators, Kinds
 from jaxcd.data.missing import IncompleteRows
+from jaxcd.data.observations import Observations
 from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.data.unrestricted import LEAST_SHARED, Unrestricted
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
@@ -25,7 +26,6 @@ from jaxcd.errors import DataError, check_choice, check_distinct, check_known, l
 _MOST_CELLS_RESAMPLED = 5 * 10**6
 _RESAMPLING_TRIALS = 20
 _AMPLE_ROWS = 100_000
-_MARGIN_POINTS = 2000
 # For no more rows than columns: the fewest rows, and the ridge that makes the matrix invertible.
 _FEWEST_WIDE, _RIDGE = 10, 1e-7
 
@@ -171,9 +171,16 @@ class Covariance:
         return ~np.isin(self.names, self.columns)
 
     @property
+    def unseen(self) -> Bool[np.ndarray, "measured measured"]:
+        """Whether two columns were never seen together."""
+        if self.shared is None:
+            return np.zeros(self.matrix.shape, bool)
+        return self.shared < LEAST_SHARED
+
+    @property
     def unseen_pairs(self) -> list[tuple[str, str]]:
-        """The pairs of columns that were never seen together."""
-        unseen = () if self.shared is None else np.argwhere(np.triu(self.shared < LEAST_SHARED, 1))
+        """The names of those pairs."""
+        unseen = np.argwhere(np.triu(self.unseen, 1))
         return [(self.names[first], self.names[second]) for first, second in unseen]
 
     @property
@@ -222,9 +229,7 @@ class Covariance:
             for name, (no, yes) in texts.items()
         }
         parts = [column_checks.numbers(frame[plain].assign(**coded))]
-        for name, indicators in self.indicators.items():
-            labels = name + "[" + frame[name].astype("string").str.strip().replace("", pd.NA) + "]"
-            parts += [(labels == one).to_numpy(float, na_value=np.nan) for one in indicators]
+        parts += [column_kinds.indicated(frame[name], own) for name, own in self.indicators.items()]
         values = np.column_stack(parts)
         for column, name in zip(values.T, self.names, strict=True):
             if name in self.margins:
@@ -296,40 +301,6 @@ class Covariance:
         return f"Covariance({len(self.names)} variables, num_samples={self.num_samples:g})"
 
 
-type Data = Covariance | pd.DataFrame | ArrayLike
-
-
-def as_covariance(
-    data: Data,
-    names: Sequence[str] | None = None,
-    *,
-    ranks: bool = False,
-    kinds: Kinds = None,
-    interventions: Interventions = None,
-) -> Covariance:
-    """Summarise any accepted form of data, keeping only the named columns, in data order."""
-    if not isinstance(data, Covariance):
-        frame, set_cells = experiments.split(column_checks.as_frame(data), interventions)
-        declared = column_kinds.declared(kinds, list(frame))
-        chosen = frame if names is None else frame[_in_order(names, list(frame))]
-        if not isinstance(kinds, str):
-            kinds = {name: kind for name, kind in declared.items() if name in chosen}
-        screening.screen(chosen, kinds, labels=names is None, wild=not ranks)
-        return summarise(chosen, ranks=ranks, kinds=kinds, set_cells=set_cells)
-    if interventions is not None:
-        raise DataError("interventions goes with the rows. Pass it to Covariance.from_data.")
-    if ranks or (kinds is not None and data.rows is None):
-        raise DataError(
-            f"{'ranks' if ranks else 'kinds'} needs rows of observations, not a matrix."
-        )
-    if declared := column_kinds.declared(kinds, data.columns):
-        nominal = {name for name, kind in declared.items() if kind == "nominal"}
-        if odd := sorted(nominal ^ (declared.keys() & data.indicators.keys())):
-            raise DataError(f"Tell Covariance.from_data whether {listing(odd)} is nominal.")
-        data = data.replaced(declared=data.declared | declared)
-    return data if names is None else data.select(_in_order(names, data.columns))
-
-
 def summarise(
     frame: pd.DataFrame,
     *,
@@ -340,52 +311,30 @@ def summarise(
 ) -> Covariance:
     """``Covariance.from_data``, which here allows pairs that were never seen together."""
     check_choice("missing", missing, ("em", "listwise"))
-    declared = column_kinds.of_frame(frame, kinds)
-    table, indicators = column_kinds.with_indicators(frame, declared)
-    values = column_checks.observations(table)
-    absent = np.isnan(values)
-    unusable = absent.any(1) if missing == "listwise" else absent.all(1)
-    dropped = int((unusable & ~absent.all(1)).sum())
-    if unusable.any():
-        values, absent = values[~unusable], absent[~unusable]
-        if indicators and len(values):
-            # A level may have gone with its rows.
-            table, indicators = column_kinds.with_indicators(frame[~unusable], declared)
-            values = column_checks.numbers(table)
-    names, gaps = tuple(table.columns), absent.sum()
-    if len(values) < _FEWEST_WIDE:
+    table = Observations.of(frame, kinds, set_cells, listwise=missing == "listwise")
+    count, dropped, gaps = len(table.values), table.dropped, np.isnan(table.values).sum()
+    if count < _FEWEST_WIDE:
         remark = f" ({dropped} incomplete rows dropped)" * bool(dropped)
-        _check_enough_rows(len(values), names, remark)
-    marks, margins = experiments.cells(set_cells, names, ~unusable), {}
-    if ranks:
-        values, raw = column_checks.normal_scores(values).copy(), values
-        values = values if marks is None else experiments.mixture_scores(values, marks)
-        for name, own, scores in zip(names, raw.T, values.T, strict=True):
-            levels, first = np.unique(own, return_index=True)
-            some = np.linspace(0, np.isfinite(levels).sum() - 1, _MARGIN_POINTS).astype(int)
-            margins[name] = np.stack([levels, scores[first]])[:, np.unique(some)]
-        if marks is not None:
-            own = values[:, : frame.shape[1] - len(indicators)]
-            own[:] = experiments.without_blind_shifts(own, marks)
-    result, words = of_rows(values, names, wide=True), column_checks.word_pairs(table)
-    result = _with_experiments(result, marks)
+        _check_enough_rows(count, table.names, remark)
+    values, margins = table.normal_scores() if ranks else (table.values, {})
+    result = _with_experiments(of_rows(values, table.names, wide=True), table.set_cells)
     notes = (
         frame.attrs.get("note", ""),
-        column_checks.coding_note(words),
+        column_checks.coding_note(table.words),
         f"{dropped:,} incomplete rows were dropped." * bool(dropped),
-        f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {len(values):,} rows "
+        f"{gaps:,} {'cell is' if gaps == 1 else 'cells are'} missing, and all {count:,} rows "
         "are used." * bool(gaps),
         result.note,
-        "" if marks is None else experiments.sentence(marks, names),
+        table.experiment_note,
     )
     return result.replaced(
         note=" ".join(filter(None, notes)),
         ranked=ranks,
-        words=words,
+        words=table.words,
         margins=margins,
         columns=tuple(frame.columns),
-        indicators=indicators,
-        declared=declared,
+        indicators=table.indicators,
+        declared=table.declared,
     )
 
 
@@ -396,6 +345,7 @@ def of_matrix(matrix: np.ndarray, num_samples: float, names: Sequence[str]) -> C
 
 
 def _with_experiments(covariance: Covariance, set_cells: np.ndarray | None) -> Covariance:
+    """The covariance, with the regression tables that the set cells of its rows call for."""
     if set_cells is None:
         return covariance
     assert covariance.rows is not None
@@ -424,9 +374,7 @@ def of_rows(
     it changes no regression on a few columns.
     """
     absent, wide = np.isnan(values), wide and len(values) <= len(names)
-    seen = ~absent.all(0)
-    spans = np.fmax.reduce(values, 0) - np.fmin.reduce(values, 0)
-    column_checks.refuse_constant(~seen | (spans == 0), names)
+    column_checks.refuse_constant(~column_checks.varied(values), names)
     if not absent.any():
         # In place, where np.cov would copy a large table.
         values = np.subtract(values, means := values.mean(0), out=values)
@@ -475,14 +423,10 @@ def _own(covariance: Covariance) -> dict[str, Any]:
     return {name: getattr(covariance, name) for name in names}
 
 
-def _in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:
-    check_known(names, columns)
-    return [column for column in dict.fromkeys(columns) if column in names]
-
-
 def _check_enough_rows(
     num_rows: float, names: Sequence[str], remark: str = "", remedy: str = ""
 ) -> None:
+    """Raise unless there are more rows than columns."""
     if num_rows <= len(names):
         raise DataError(
             f"Too few rows: {num_rows:g}{remark} for the {len(names)} columns {listing(names)}. "

@@ -106,11 +106,6 @@ def conditions(set_cells: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, "
     return pd.factorize(np.array(list(map(bytes, np.packbits(set_cells, axis=1))), object))[0]
 
 
-def varied(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " columns"]:
-    """The columns that are not constant, as a knocked-out one can be in some rows."""
-    return (values > np.fmin.reduce(values, 0, initial=np.inf)).any(0)
-
-
 def largest_condition(set_cells: Bool[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " rows"]:
     """The most rows that are a sample from one distribution."""
     condition = conditions(set_cells)

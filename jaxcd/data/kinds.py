@@ -77,8 +77,7 @@ def with_indicators(
         raise DataError("Every column is nominal, so none can be an effect. Add numeric columns.")
     parts, indicators = [frame.drop(columns=nominal)], {}
     for name in nominal:
-        labels = frame[name].astype("string").str.strip().replace("", pd.NA)
-        codes, levels = pd.factorize(labels, sort=True)
+        codes, levels = pd.factorize(_labels(frame[name]), sort=True)
         if not 2 <= len(levels) <= MAX_NOMINAL_LEVELS:
             raise DataError(
                 f"The nominal column {name!r} has {len(levels):,} levels, and may have 2 to "
@@ -89,6 +88,26 @@ def with_indicators(
         values = np.where(codes[:, None] < 0, np.nan, codes[:, None] == kept)
         parts.append(pd.DataFrame(values, frame.index, indicators[name]))
     return pd.concat(parts, axis=1), indicators
+
+
+def indicated(column: pd.Series, indicators: Sequence[str]) -> Float[np.ndarray, "rows levels"]:
+    """Further rows of a nominal column, as the 0/1 columns that ``with_indicators`` named."""
+    levels = _labels(pd.Series([one[len(str(column.name)) + 1 : -1] for one in indicators]))
+    labels = _labels(column)
+    # Only the first level has no indicator.
+    others = sorted(set(labels.dropna()) - set(levels))
+    if others[1:] or (others and others[0] > levels.min()):
+        raise DataError(
+            f"The nominal column {column.name!r} holds {listing(others)}, and the fit did not see "
+            f"{'all of these' if others[1:] else 'that level'}. Leave out the rows of a new level."
+        )
+    return np.column_stack([(labels == one).to_numpy(float, na_value=np.nan) for one in levels])
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    """A gap turns whole numbers into floats, which must name the same levels."""
+    text = column.astype("string").str.strip().replace("", pd.NA)
+    return text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def owners(

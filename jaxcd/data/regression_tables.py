@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.data import interventions
+from jaxcd.data import columns, interventions
 from jaxcd.errors import DataError, listing
 
 #: The most of tables x columns x columns.
@@ -50,7 +50,7 @@ class RegressionTables(NamedTuple):
         shares, pooled = np.zeros(count), np.nanstd(values, 0)
         for number, node in enumerate(np.unique(table, return_index=True)[1].tolist()):
             rows = values[~set_cells[:, node]]
-            varied, own_columns = interventions.varied(rows), table == number
+            varied, own_columns = columns.varied(rows), table == number
             if len(rows) and not varied[own_columns].all():
                 raise DataError(
                     f"Constant column {listing(compress(names, own_columns & ~varied))} in the "
@@ -88,6 +88,13 @@ class RegressionTables(NamedTuple):
         precisions = np.einsum("tii->ti", np.linalg.inv(self.matrices))
         own = precisions[self.table, np.arange(len(self.table))]
         return float(len(own) - self.shares @ np.log(own))
+
+    def saturates(
+        self, adjacency: Bool[np.ndarray, "*batch nodes nodes"], num_samples: float
+    ) -> Bool[np.ndarray, "*batch measured"]:
+        """The variables with so many parents that no residual is left, and so no likelihood."""
+        size, rows = len(self.table), (self.shares * num_samples).round()
+        return (adjacency[..., :size, :size].sum(-2) >= rows - 1) & (rows > 0)
 
     def parent_caps(self, num_samples: float) -> Int[np.ndarray, " measured"]:
         """The most parents that a search gives each variable.

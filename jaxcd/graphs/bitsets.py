@@ -1,6 +1,6 @@
 """Sets as integers, with bit i for member i, and DAGs as each node's set of parents."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -100,13 +100,9 @@ def equivalent(parents: Parents, units: Sequence[int], generator: np.random.Gene
     return parents
 
 
-def subsets(bits: int) -> Iterator[int]:
-    """Every subset, the whole first and the empty one last."""
-    part = bits
-    while part:
-        yield part
-        part = (part - 1) & bits
-    yield 0
+def neighbours(parents: Sequence[int]) -> list[int]:
+    """Each node's parents and children together."""
+    return [up | down for up, down in zip(parents, transposed(parents), strict=True)]
 
 
 def as_matrix(parents: Sequence[int]) -> Bool[np.ndarray, "nodes nodes"]:
@@ -123,9 +119,9 @@ def from_matrix(adjacency: Bool[np.ndarray, "nodes nodes"]) -> Parents:
     return tuple(int.from_bytes(row.tobytes(), "little") for row in rows)
 
 
-def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "nodes nodes"]:
+def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "*batch nodes nodes"]:
     """Whether a directed path leads from each node to each other."""
     reach = dag.astype(np.float32)
-    for _ in range(len(dag).bit_length() * bool(dag.any())):
+    for _ in range(dag.shape[-1].bit_length() * bool(dag.any())):
         reach = np.minimum(reach + reach @ reach, 1)
     return reach > 0

@@ -12,6 +12,8 @@ import numpy as np
 from jaxcd.errors import DataError
 
 NAME = r"(?:[^\W\d_]|\.(?!\d))[\w.]*"
+#: A name that is not the end of a longer word or of a number.
+WHOLE_NAME = rf"(?<![\w.]){NAME}"
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -94,8 +96,10 @@ class Constraints(NamedTuple):
 def evaluate(expression: str, values: Mapping[str, Any]) -> Any:
     """An arithmetic expression in R's syntax."""
     # R's names may hold dots, or be Python's keywords, so each gets a stand-in.
-    names = list(dict.fromkeys(re.findall(pattern := rf"(?<![\w.]){NAME}", expression)))
-    text = re.sub(pattern, lambda name: f"_{names.index(name[0])}", expression).replace("^", "**")
+    names = list(dict.fromkeys(re.findall(WHOLE_NAME, expression)))
+    text = re.sub(WHOLE_NAME, lambda name: f"_{names.index(name[0])}", expression).replace(
+        "^", "**"
+    )
 
     def value(node: ast.AST) -> Any:
         match node:

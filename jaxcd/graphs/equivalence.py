@@ -1,7 +1,7 @@
 """Markov equivalence classes."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -70,6 +70,23 @@ def class_keys(
     collides = dags & (settled | (apart.astype(np.float32) @ dags.astype(np.float32) > 0))
     both = np.concatenate([skeleton, collides], axis=1)
     return np.packbits(both.reshape(len(dags), 2 * dags.shape[1] ** 2), axis=1)
+
+
+def as_marks(
+    directed: Sequence[Edge], undirected: Sequence[Edge], names: Sequence[str]
+) -> Bool[np.ndarray, "names names"]:
+    """An equivalence class as a matrix, with an undirected edge both ways."""
+    position = {name: index for index, name in enumerate(names)}
+    marks = np.zeros((len(names),) * 2, bool)
+    for first, second in (*directed, *undirected, *(edge[::-1] for edge in undirected)):
+        marks[position[first], position[second]] = True
+    return marks
+
+
+def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The number of pairs that two such matrices join differently."""
+    unequal = first != second
+    return (unequal | unequal.swapaxes(-1, -2)).sum((-1, -2)) // 2
 
 
 def distinct_rows(rows: np.ndarray) -> np.ndarray:

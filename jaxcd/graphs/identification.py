@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxcd.graphs.equivalence import CPDAG, Edge, cpdag
 from jaxcd.graphs.graph import Graph
@@ -59,18 +60,27 @@ class Assumptions(NamedTuple):
     #: The variables that experiments set, in groups that were always set together.
     targets: tuple[tuple[str, ...], ...] = ()
 
-    def settles(self, first: str, second: str) -> bool:
-        """Whether some experiment set just one of the two, and so tells their link's direction."""
-        return any((first in group) != (second in group) for group in self.targets)
-
 
 _NOTHING = Assumptions()
+
+
+def settled(
+    targets: Sequence[Sequence[str]], names: Sequence[str]
+) -> Bool[np.ndarray, "names names"]:
+    """Whether some experiment set just one of a pair, and so tells their link's direction."""
+    numbers = {name: number for number, group in enumerate(targets) for name in group}
+    group = np.array([numbers.get(name, -1) for name in names])
+    return group[:, None] != group
 
 
 def identified(graph: Graph, assumed: Assumptions) -> CPDAG:
     """The equivalence class; ``by_covers``, that of a hierarchy after the atomic operator."""
     known, whole = _given(graph, assumed), graph.atomic() if assumed.by_covers else graph
-    known += [edge for edge in graph.edges if assumed.settles(*edge)]
+    if assumed.targets:
+        told = graph.to_arrays()[0] & settled(
+            assumed.targets, names := graph.measured + graph.latents
+        )
+        known += [(names[cause], names[effect]) for cause, effect in np.argwhere(told)]
     if not (known or assumed.measured_causes or (graph.covariances and not assumed.written)):
         return whole.cpdag()
     edges, confounded = whole.absorbed()

@@ -107,8 +107,7 @@ class Knowledge:
 
     def directs(self, cause: str, effect: str) -> bool:
         """Whether it leaves a link between the two only this direction."""
-        tier = {name: index for index, names in enumerate(self.tiers) for name in names}
-        earlier = cause in tier and tier[cause] < tier.get(effect, -1)
+        earlier = bool(self.tiers and np.less(*self.tier_numbers((cause, effect))))
         return earlier or (cause, effect) in self.required or (effect, cause) in self.forbidden
 
     def of_edges(self) -> "Knowledge":

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcd.errors import DataError
-from jaxcd.graphs.constraints import NAME, Constraints, Parameter
+from jaxcd.graphs.constraints import NAME, WHOLE_NAME, Constraints, Parameter
 from jaxcd.graphs.equivalence import Edge
 
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -182,9 +182,8 @@ def _equated(
             raise DataError(f"A value for {one.second!r} is too large to be a number.")
         if one.first == one.second and not one.is_path and (one.value or 0) < 0:
             raise DataError(f"The variance of {one.first!r} is fixed below zero. Give 0 or more.")
-    renamed = rf"(?<![\w.]){NAME}"
     return result, [
-        (name, re.sub(renamed, lambda old: merged.get(old[0], old[0]), text))
+        (name, re.sub(WHOLE_NAME, lambda old: merged.get(old[0], old[0]), text))
         for name, text in definitions
     ]
 

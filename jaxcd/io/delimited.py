@@ -1,10 +1,11 @@
 """The cells of delimited text, a block of lines at a time."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -20,6 +21,7 @@ from jaxcd.io import files, header
 from jaxcd.runtime import workers
 
 _SAMPLE_ROWS = 200
+_COMMENT = re.compile("# (?!of )", re.IGNORECASE)
 _BLOCK_CHARACTERS = _LONGEST_LINE = 2**23
 # A file may hold many more columns than are chosen from it.
 _MOST_COLUMNS = 50 * MAX_VARIABLES
@@ -44,8 +46,9 @@ def read_cells(stream: IO[str], path: Path, dialect: Dialect) -> pd.DataFrame:
     """
     lines = _lines(stream, path)
     head = list(islice(lines, _SAMPLE_ROWS + (dialect.header or 0)))
-    # NumPy writes its header as a comment.
-    head = [line.removeprefix("# ") for line in head]
+    # NumPy writes its header as a comment, but "# of visits" is a name.
+    comments = list(takewhile(_COMMENT.match, head))
+    head[: len(comments)] = (line[2:] for line in comments)
     mark = dialect.separator or header.separator(head)
     sample = list(_rows(head, lines, mark, 0))
     numbers = [number for number, _ in sample if number >= (dialect.header or 0)]

@@ -76,6 +76,12 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
     return text.lstrip("\ufeff")
 
 
+def check_writable(folder: Path, remedy: str) -> None:
+    """Raise before any work whose result could not be kept."""
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise DataError(f"{folder} is not a folder that can be written. {remedy}")
+
+
 def write(path: Path, content: str | bytes) -> None:
     """Write a file that takes the place of ``path`` only once it is whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")

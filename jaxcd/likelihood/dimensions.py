@@ -1,14 +1,11 @@
 """The dimensions of a batch of graphs: in closed form where one is proven, else by rank."""
 
-from functools import partial
-
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
 from jaxcd.likelihood.encodings import as_adjacency, lanes_last
 from jaxcd.runtime import devices, dispatch
-from jaxcd_kernels.sem.jacobian import closed_form, dimension
+from jaxcd_kernels.sem import jacobian
 from jaxcd_kernels.sem.layout import Layout
 
 
@@ -18,7 +15,7 @@ def dimensions(
     """The dimension of each DAG."""
     measured, edges = layout.num_measured, lanes_last(parents)
     (own, shared), num_edges = layout.split(edges), edges.sum((0, 1), dtype=np.int32)
-    result, proven = closed_form(layout, own)
+    result, proven = jacobian.closed_form(layout, own)
     result, unproven = result.astype(int), ~proven
     if (covarying := shared.any((0, 1))).any():
         paired = np.einsum("isb,jsb->bij", shared, shared) & ~np.eye(measured, dtype=bool)
@@ -30,7 +27,7 @@ def dimensions(
         most = devices.batch_size(int(np.clip(2**16 // (max_edges + measured) ** 2, 1, 64)))
         length = devices.padded_length(unproven.sum(), most)
         result[unproven] = dispatch.map_rows(
-            _ranks, (measured, max_edges), as_adjacency(parents[unproven]), length
+            jacobian.dimensions, (measured, max_edges), as_adjacency(parents[unproven]), length
         )
     return result
 
@@ -55,7 +52,3 @@ def _identified(layout: Layout, parents: np.ndarray, paired: np.ndarray) -> np.n
             | ~np.einsum("bi,bj->bij", *[(items.any(1) | among.any(1) | among.any(2))] * 2)
         ).all((1, 2))
     )
-
-
-def _ranks(num_measured: int, max_edges: int, adjacency: Array) -> Array:
-    return jax.vmap(partial(dimension, num_measured=num_measured, max_edges=max_edges))(adjacency)

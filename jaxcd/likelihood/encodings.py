@@ -79,7 +79,7 @@ def reordered(matrices: np.ndarray, order: Int[np.ndarray, "batch latents"]) -> 
 
 
 def unpacked(layout: Layout, position: Float[np.ndarray, "batch size"]) -> list[np.ndarray]:
-    """Each graph's core, loadings and leaf noise, which ``jaxcd_kernels.layout`` defines."""
+    """Each graph's core, loadings and leaf noise, which ``jaxcd_kernels.sem.layout`` defines."""
     return [np.moveaxis(np.asarray(part), -1, 0) for part in unpack(layout, position.T)]
 
 

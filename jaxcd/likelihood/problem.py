@@ -22,7 +22,7 @@ class Problem:
     """A correlation matrix, with the constants that turn a discrepancy into a score.
 
     A graph's score is ``bic`` plus its ``prior``. By itself a problem has no prior, and its ``bic``
-    is that of the Gaussian likelihood. ``jaxcd.criterion`` makes the default one.
+    is that of the Gaussian likelihood. ``Criterion`` makes the default one.
     """
 
     def __init__(self, covariance: Covariance) -> None:
@@ -40,9 +40,12 @@ class Problem:
     def _take(self, covariance: Covariance) -> None:
         self.covariance, self.correlation = covariance, covariance.correlation
         self.tables = covariance.tables or RegressionTables.single(self.correlation)
-        self.least_deviance = float(np.linalg.slogdet(self.correlation)[1]) + len(self.correlation)
         if covariance.tables:
             self.least_deviance = covariance.tables.least_deviance()
+        else:
+            self.least_deviance = float(np.linalg.slogdet(self.correlation)[1]) + len(
+                self.tables.table
+            )
         vars(self).pop("subset_table", None)
 
     def on(self, covariance: Covariance) -> "Problem":

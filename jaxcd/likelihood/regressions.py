@@ -38,9 +38,8 @@ def deviances(
     data, shares = stacked(problem.tables)._replace(table=table), problem.tables.shares
     deviance, num_edges = over_graphs(local_scores.deviances, adjacency, data, shares)
     if not problem.covariance.is_joint:
-        # With so many parents a regression leaves no residual, and has no likelihood.
-        rows = (shares * problem.covariance.num_samples).round()
-        deviance[((adjacency.sum(1) >= rows - 1) & (rows > 0)).any(1)] = np.inf
+        crowded = problem.tables.saturates(adjacency, problem.covariance.num_samples)
+        deviance[crowded.any(1)] = np.inf
     return deviance, num_edges
 
 

@@ -41,7 +41,7 @@ def optimise(
     pieces = workers.split(len(parents), job_length(layout), least)
     return dispatch.concatenate(
         workers.parallel(
-            lambda piece: _optimise(
+            lambda piece: optimise_job(
                 problem, layout, parents[piece], effort, guess(piece) if guess else None
             ),
             pieces or [slice(0)],
@@ -64,9 +64,14 @@ def policy(problem: Problem, effort: Effort) -> Policy:
     return rules
 
 
-def _optimise(
-    problem: Problem, layout: Layout, parents: np.ndarray, effort: Effort, guess: np.ndarray | None
+def optimise_job(
+    problem: Problem,
+    layout: Layout,
+    parents: np.ndarray,
+    effort: Effort,
+    guess: np.ndarray | None = None,
 ) -> Optima:
+    """One worker's share of ``optimise``."""
     count = len(parents)
     length, static = (
         devices.padded_length(count, job_length(layout)),

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcd.errors import DataError
+from jaxcd.graphs.bitsets import ancestry
 from jaxcd.likelihood import regressions, restarts
 from jaxcd.likelihood.dimensions import dimensions
 from jaxcd.likelihood.encodings import as_parents, laid_out, lanes_last
@@ -54,6 +55,13 @@ class Dags(NamedTuple):
     complete: Bool[np.ndarray, " some"]
 
 
+def is_factor_model(
+    num_measured: int, adjacency: Bool[np.ndarray, "batch nodes nodes"]
+) -> Bool[np.ndarray, " batch"]:
+    """Whether some latent has an effect, and no column has one."""
+    return adjacency.any((1, 2)) & ~adjacency[:, :num_measured].any((1, 2))
+
+
 def as_dags(
     num_measured: int,
     adjacency: Bool[np.ndarray, "batch nodes nodes"],
@@ -63,7 +71,7 @@ def as_dags(
     if not covariances.any():
         yield Dags(adjacency, None, slice(None), np.ones(len(adjacency), bool))
         return
-    factor = adjacency.any((1, 2)) & ~adjacency[:, :num_measured].any((1, 2))
+    factor = is_factor_model(num_measured, adjacency)
     # An edge between two items would cost a factor model its fast route.
     adjacency, rest = mixed.absorbed(adjacency, covariances, num_measured * factor)
     counts = rest.sum((1, 2)) // 2
@@ -95,7 +103,9 @@ def evaluate(
     processes.check_same(problem.fingerprint(), adjacency, shared)
     jobs = []
     table = None
+    fitters = {}
     for layout, members in groups(problem.num_measured, adjacency, shared):
+        fitters[layout] = _few_with_latents if len(members) < _WORTH_COMPILING else _with_latents
         if layout.num_latents:
             pieces = workers.split(
                 len(members), restarts.job_length(layout), devices.suited(64, 2**16)
@@ -111,7 +121,7 @@ def evaluate(
         layout, members = job
         block = laid_out(layout, adjacency[members], None if shared is None else shared[members])
         if layout.num_latents:
-            return _with_latents(problem, layout, block)
+            return fitters[layout](problem, layout, block)
         return _without_latents(problem, block, table)
 
     result = Evaluated(*(np.empty(len(adjacency), part.dtype) for part in failed(0)))
@@ -208,3 +218,16 @@ def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Ev
     if (unproven := found.dimension == 0).any():
         found.dimension[unproven] = dimensions(layout, as_parents(layout, adjacency[unproven]))
     return Evaluated(np.maximum(found.deviance - problem.least_deviance, 0), *found[1:])
+
+
+def _few_with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
+    """The same fits by the program of ``fit`` and the searches, which spares a compilation."""
+    result, leaves = failed(len(adjacency)), layout.num_leaves
+    acyclic = ~ancestry(adjacency[:, leaves:, leaves:]).diagonal(0, 1, 2).any(1)
+    if acyclic.any():
+        parents = as_parents(layout, adjacency[acyclic])
+        best = restarts.optimise_job(problem, layout, parents, costs.scoring_effort(layout))
+        found = best.discrepancy, dimensions(layout, parents), best.converged, best.boundary
+        for whole, part in zip(result, found, strict=True):
+            whole[acyclic] = part
+    return result

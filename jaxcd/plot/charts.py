@@ -12,7 +12,7 @@ from jaxcd.data import columns
 from jaxcd.errors import DataError, check_known
 from jaxcd.graphs.identification import NEAR_TIE, changes, shown_graph
 from jaxcd.plot.canvas import BLUE, CHARACTER, FAINT, FONT_SIZE, INK, PALE, Figure, label
-from jaxcd.searches.search_result import SearchResult
+from jaxcd.searches.search_result import SearchResult, fit_of
 from jaxcd.sem.fit_result import FitResult
 
 _MOST_ROWS = 25
@@ -33,7 +33,7 @@ def alternatives(result: SearchResult) -> Figure:
 
 def loadings(result: FitResult | SearchResult) -> Figure:
     """A heat map of the standardised loadings, in which an absent one is blank."""
-    table = (result.fit if isinstance(result, SearchResult) else result).loadings
+    table = fit_of(result).loadings
     if table.empty:
         raise DataError("The graph has no loadings, since no latent has an item.")
     items, latents = ([label(name, 24) for name in names] for names in table.axes)

@@ -10,7 +10,7 @@ from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.identification import Link, ShownGraph, shown_graph
 from jaxcd.plot import placement
 from jaxcd.plot.canvas import CHARACTER, FONT_SIZE, INK, PALE, RED, Figure, label
-from jaxcd.searches.search_result import SearchResult
+from jaxcd.searches.search_result import SearchResult, fit_of
 from jaxcd.sem.fit_result import FitResult
 
 _MOST_LABELLED = 20
@@ -125,7 +125,7 @@ def _content(result: Any) -> tuple[Graph, ShownGraph, dict[Link, float]]:
         chance = {"->": result.edge_probability * sign, "--": result.adjacency_probability * sign}
         values = {link: chance[link.mark].at[link[::2]] for link in shape.links}
         return result.median_graph(), shape, values
-    fit = result.fit if isinstance(result, SearchResult) else result
+    fit = fit_of(result)
     values, correlation = fit.solution.link_values(shape), fit.solution.correlation()
     for row in fit.parameters.dropna(subset="standardised_error").itertuples():
         if row.kind == "loading":

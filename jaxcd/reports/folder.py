@@ -9,7 +9,7 @@ from jaxcd.io import storage
 from jaxcd.io.files import to_csv
 from jaxcd.reports import illustrations, page
 from jaxcd.results import to_json
-from jaxcd.searches.search_result import SearchResult
+from jaxcd.searches.search_result import SearchResult, fit_of
 from jaxcd.sem.fit_result import FitResult
 
 _ROW = "row in file"
@@ -35,7 +35,7 @@ def contents(
         yield "model.lav", graph.to_lavaan()
     yield "graph.dot", graph.to_dot(result.shown().marks)
     if graph.latents and data is not None and not isinstance(result, Posterior):
-        fit = result.fit if isinstance(result, SearchResult) else result
+        fit = fit_of(result)
         yield (
             "factor_scores.csv",
             to_csv(fit.factor_scores(data).reset_index(names=_ROW, allow_duplicates=True)),

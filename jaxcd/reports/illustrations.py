@@ -8,7 +8,7 @@ from jaxcd import plot
 from jaxcd.bayes.posterior import Posterior
 from jaxcd.plot.canvas import Figure
 from jaxcd.results import Result
-from jaxcd.searches.search_result import SearchResult
+from jaxcd.searches.search_result import SearchResult, fit_of
 from jaxcd.sem.fit_result import FitResult
 
 #: The captions, by file name.
@@ -69,7 +69,7 @@ def of(result: Result, data: pd.DataFrame | None = None) -> Exhibits:
         return Exhibits(
             figures, {"pairs": pairs.reset_index(), "total_effects": totals.reset_index()}
         )
-    fit = result.fit if isinstance(result, SearchResult) else result
+    fit = fit_of(result)
     tables = {"parameters": fit.parameters}
     if fit.graph.latents:
         tables["reliability"] = fit.reliability.rename_axis("latent").reset_index()

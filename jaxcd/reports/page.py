@@ -24,7 +24,8 @@ def document(result: Result, shown: illustrations.Exhibits | None = None) -> str
         title=title,
         summary=summary,
         shown=shown or illustrations.of(result),
-        captions=illustrations.FIGURES | illustrations.TABLES,
+        captions=illustrations.FIGURES,
+        headings=illustrations.TABLES,
         most_rows=_MOST_ROWS,
         version=__version__,
     )

@@ -74,7 +74,7 @@ def _search_text(result: SearchResult) -> str:
     ]
     return joined(
         heading,
-        _covers(fit) if result.by_covers else _factors(fit),
+        _covers(fit) if result.assumed.by_covers else _factors(fit),
         _links(fit),
         _quality(fit),
         _sizes(result),
@@ -153,7 +153,7 @@ def _disagreement(result: SearchResult) -> str:
 
 
 def _latent_limit(result: SearchResult) -> str:
-    if not result.by_covers:
+    if not result.assumed.by_covers:
         return ""
     advice = " The answer has that many, so a higher max_latents may give a better one."
     return f"Up to {result.max_latents} latents were allowed.{advice * result.at_max_latents}"

@@ -83,9 +83,16 @@ def pipelined[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) -
         yield from (future.result() for future in waiting)
 
 
+class _Bar(tqdm):
+    """tqdm's own lock is for several processes, and starts one more to keep track of it."""
+
+
+_Bar.set_lock(threading.RLock())
+
+
 def progress_bar(shown: bool, unit: str, total: int | None = None) -> tqdm:
     """A counter on standard error that clears itself at the end."""
-    return tqdm(
+    return _Bar(
         total=total,
         unit=f" {unit}",
         disable=not shown or processes.rank() > 0,

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxcd.data.columns import as_frame
-from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.covariance import Covariance
+from jaxcd.data.forms import Data, as_covariance
 from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, check_count, check_seconds
@@ -123,9 +124,9 @@ def search(
     covariates = as_names(covariates)
     if (covariates or correlated_factors) and not kind.takes_covariates:
         raise DataError("covariates and correlated_factors belong to model='factor' or 'general'.")
-    if kind.takes_covariates and min_children > 3:
+    if kind.has_latents and model != "one_factor" and min_children > 3:
         raise DataError(
-            "min_children belongs to model='one_factor'. Here a factor may have two items."
+            "min_children belongs to model='one_factor'. Here a latent may have fewer items."
         )
     path = None if checkpoint is None else Path(checkpoint)
     if path and (model, method) != ("one_factor", "exact"):
@@ -148,11 +149,18 @@ def search(
         rule = Criterion(table, criterion, min_effect)
         if kind.has_latents and not (covariates or kind.measured_causes):
             rule = rule.for_items()
-        wider, facts = max(top, _FEWEST_RUNNERS_UP), as_knowledge(knowledge)
         options = Options(
-            method, criterion, max_latents, min_children, wider, facts, seed, seconds < math.inf
-        )._replace(
-            covariates=covariates, correlated_factors=bool(correlated_factors), checkpoint=path
+            method=method,
+            criterion=criterion,
+            max_latents=max_latents,
+            min_children=min_children,
+            top=max(top, _FEWEST_RUNNERS_UP),
+            knowledge=as_knowledge(knowledge),
+            seed=seed,
+            timed=seconds < math.inf,
+            covariates=covariates,
+            correlated_factors=bool(correlated_factors),
+            checkpoint=path,
         )
         processes.check_same(
             rule.problem.fingerprint(), model, options, top, restarts, steps, bootstrap, min_effect
@@ -174,10 +182,15 @@ def _described(rule: Criterion, space: ModelClass, model: str, top: int) -> Sear
     fit = finalists.fitted(rule, leaders[0], monitor, space.refit)
     roots = tuple(dict.fromkeys(fit.assumed.roots + space.options.covariates))
     assumed = Assumptions(
-        space.by_covers, roots, space.options.knowledge, measured_causes=space.measured_causes
-    )._replace(targets=rule.pearson.covariance.targets)
+        by_covers=space.by_covers,
+        roots=roots,
+        knowledge=space.options.knowledge,
+        measured_causes=space.measured_causes,
+        targets=rule.pearson.covariance.targets,
+    )
     equals = [other.graph for other in alternatives if abs(other.delta_bic) < _SAME_FIT]
     ties = [other.graph for other in alternatives if other.delta_score < NEAR_TIE]
+    ties += space.further_ties
     # The bounds take the matrix as given, and part of it is a guess if some pairs were never seen.
     bound = monitor.first_bound if rule.pearson.covariance.unseen_pairs else monitor.lower_bound
     return SearchResult(

@@ -1,5 +1,7 @@
 """Partitions of the variables from which a local search can start."""
 
+__lazy_modules__ = ["scipy.cluster.hierarchy", "scipy.spatial.distance"]
+
 from collections.abc import Iterator
 
 import numpy as np

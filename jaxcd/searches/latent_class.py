@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxcd.errors import DataError, listing
 from jaxcd.graphs.graph import Graph
+from jaxcd.graphs.identification import NEAR_TIE
 from jaxcd.likelihood import encodings, restarts
 from jaxcd.likelihood.dimensions import dimensions
 from jaxcd.likelihood.encodings import as_graph, latent_order, reordered, with_latents
@@ -52,7 +53,7 @@ class LatentClass(ModelClass[Fits]):
         if original.num_measured < fewest:
             raise DataError(
                 f"Too few columns: this model needs {fewest}, and there are only "
-                f"{listing(original.covariance.names)}. See min_children, or model='observed'."
+                f"{listing(original.covariance.names)}. Add columns, or use model='observed'."
             )
         # More than are reported are kept, since the final fits can reorder them.
         spare = (options.top + 9) * (most <= 8 or self.by_covers)
@@ -186,6 +187,7 @@ class LatentClass(ModelClass[Fits]):
         optima = _refit(self.problem, layout, parents, guess, work)
         value = self.scored(parents, optima, dimensions(layout, parents)).value
         tied = np.where(value < np.nanmin(value) + _TIE, -np.inf, value)
+        count = max(count, int((value < np.nanmin(value) + NEAR_TIE).sum()))
         best = np.lexsort((parents.sum((1, 2)), parents.any(1).sum(1), tied))[:count]
         parents, optima = dispatch.take((parents, optima), best)
 

@@ -123,16 +123,24 @@ class ModelClass[Entry](ABC):
         self.max_latents = 0
         self.class_size: int | None = None
         self.traces: Any = None
+        #: The near ties that were too many to be finalists. They too can put an arrow in doubt.
+        self.further_ties: list[Graph] = []
 
     def run(self) -> None:
         """Search locally, and then prove the best, each within its budget."""
         local, proof = self.budgets()
-        if local:
+        self._local_phase(local)
+        self._proof_phase(proof)
+
+    def _local_phase(self, budget: float) -> None:
+        if budget:
             self.monitor.stage = "local search"
-            with self.monitor.phase(local):
+            with self.monitor.phase(budget):
                 self.search_locally()
-        if proof:
-            with self.monitor.phase(self.monitor.work + proof):
+
+    def _proof_phase(self, budget: float) -> None:
+        if budget:
+            with self.monitor.phase(self.monitor.work + budget):
                 self.prove()
 
     @abstractmethod
@@ -161,6 +169,13 @@ class ModelClass[Entry](ABC):
     def refit(self, problem: Problem, finalist: Finalist) -> estimation.Estimate:
         """A finalist's fit to another matrix."""
         return estimation.of_graph(problem, finalist.graph)
+
+    def finalist(self, graph: Graph, estimate: estimation.Estimate, pearson: Problem) -> Finalist:
+        """A fit to the criterion's matrix, fitted again to Pearson's if that is another."""
+        one = Finalist(graph, estimate, estimate.discrepancy)
+        if pearson.covariance is self.original.covariance:
+            return one
+        return one._replace(plain_discrepancy=self.refit(pearson, one).discrepancy)
 
     def remark(self) -> str:
         """What a reader must know of a limit that shaped the answer."""

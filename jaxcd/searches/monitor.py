@@ -90,8 +90,8 @@ class Monitor:
             with suppress(_Stop):
                 yield
         except KeyboardInterrupt:
-            if self.best == math.inf:
-                raise
             for monitor in self._family:
                 monitor._cut_short = True
+            if self.best == math.inf:
+                raise
         self._phases_ended += 1

@@ -145,11 +145,6 @@ class SearchResult(Result):
         return self.fit.graph
 
     @property
-    def by_covers(self) -> bool:
-        """Whether the latents are identified only as atomic covers."""
-        return self.model == "hierarchical"
-
-    @property
     def assumed(self) -> Assumptions:
         """What identifies parts of the graph, besides the data."""
         return self.fit.assumed
@@ -171,7 +166,6 @@ class SearchResult(Result):
         """Plain values for JSON: the keys of the fit, and those of the search."""
         return {
             **self.fit.to_dict(),
-            **graph_dict(self.graph, self.assumed),
             "score": self.score,
             "bic": self.bic,
             "exact": self.exact,
@@ -198,3 +192,8 @@ class SearchResult(Result):
         figures = {name: value for name, value in other._asdict().items() if name != "graph"}
         figures["indices"] = None if other.indices is None else plain(other.indices).to_dict()
         return {**graph_dict(other.graph, self.assumed), **figures}
+
+
+def fit_of(result: "FitResult | SearchResult") -> FitResult:
+    """A fit itself, or that of a search's answer."""
+    return result.fit if isinstance(result, SearchResult) else result

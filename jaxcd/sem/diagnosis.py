@@ -47,7 +47,7 @@ class Solution(NamedTuple):
     def is_noise(self, dimension: int) -> bool:
         """Whether the BIC prefers independent columns to this model, which has links."""
         size, sample = len(self.data.names), self.data.correlation
-        implied = self.model.joint()[0][:size, :size]
+        implied = self.model.implied(size)
         gain = size - np.linalg.slogdet(implied)[1] - np.trace(np.linalg.solve(implied, sample))
         return dimension > size and self.num_samples * gain < (dimension - size) * np.log(
             self.num_samples
@@ -56,7 +56,7 @@ class Solution(NamedTuple):
     def weak_items(self) -> tuple[str, ...]:
         """The indicators whose loadings are negligible, or not worth their place in the BIC."""
         size, count = len(self.data.names), self.num_samples
-        implied = self.model.joint()[0][:size, :size]
+        implied = self.model.implied(size)
         gain = count * np.log(np.diag(implied) * np.diag(np.linalg.inv(implied)))
         price = np.log(count) * self.model.paths[:, :size].sum(0)
         slight = 1 - np.diag(self.model.noise)[:size] / np.diag(implied) < _LEAST_COMMUNALITY

@@ -1,11 +1,12 @@
 """The best fit of one model to a correlation matrix."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxcd.errors import DataError
+from jaxcd.errors import DataError, listing
 from jaxcd.graphs.graph import Graph, stack
 from jaxcd.likelihood import encodings, restarts, routes
 from jaxcd.likelihood.dimensions import dimensions
@@ -16,10 +17,10 @@ from jaxcd.sem.information import Information
 from jaxcd.sem.path_model import PathModel
 from jaxcd.sem.restrictions import Restrictions
 from jaxcd_kernels.sem.layout import Layout, path_model
+from jaxcd_kernels.sem.many_graphs import SAME_OPTIMUM
 
 PRECISION = 1e-8
 _MORE_STARTS = 8
-_SAME_OPTIMUM = 0.01
 
 
 class Estimate(NamedTuple):
@@ -39,6 +40,11 @@ def of_graph(problem: Problem, graph: Graph, scaling: str = "unit") -> Estimate:
     if graph.latents or graph.covariances or graph.is_constrained:
         data.require_joint()
     arrays = data.expanded(*(part[0] for part in stack([graph], data.columns)))
+    if (crowded := problem.tables.saturates(arrays[0], data.num_samples)).any():
+        raise DataError(
+            f"Too few rows for the parents of {listing(compress(data.names, crowded))}, which "
+            "would leave no noise. Remove some of those edges, or add rows."
+        )
     found = estimate(problem, *arrays)
     if not graph.is_constrained:
         return found
@@ -49,10 +55,9 @@ def of_graph(problem: Problem, graph: Graph, scaling: str = "unit") -> Estimate:
 def estimate(
     problem: Problem,
     adjacency: Bool[np.ndarray, "nodes nodes"],
-    covariances: Bool[np.ndarray, "nodes nodes"] | None = None,
+    covariances: Bool[np.ndarray, "nodes nodes"],
 ) -> Estimate:
     """Fit one graph thoroughly."""
-    covariances = np.zeros_like(adjacency) if covariances is None else covariances
     ((dags, shared, _, complete),) = routes.as_dags(
         problem.num_measured, adjacency[None], covariances[None]
     )
@@ -127,7 +132,7 @@ def _restricted(problem: Problem, free: PathModel, rules: Restrictions) -> Estim
     """Climb from the free fit, a plain model and the user's starts; if they disagree, from more."""
     generator, spread = np.random.default_rng(0), problem.covariance.spread
     (first, second), values = free.ends(), free.values()
-    is_path = np.arange(len(first)) < free.paths.sum()
+    is_path = free.is_path()
     sizes = np.where(first < len(spread), 0.1, 0.6)
     plain = np.copysign(sizes, values) * is_path
     plain[first == second] = np.where(free.paths.any(0), 0.5, 1)
@@ -144,7 +149,7 @@ def _restricted(problem: Problem, free: PathModel, rules: Restrictions) -> Estim
     if not np.isnan(rules.starts).all():
         found.insert(0, climb(plain, True))
     deviances = [best.deviance for best, _ in found]
-    if not max(deviances) < min(deviances) + _SAME_OPTIMUM:
+    if not max(deviances) < min(deviances) + SAME_OPTIMUM:
         shaken = generator.normal(0.6, 0.8, (_MORE_STARTS, len(plain)))
         found += [climb(plain * np.where(is_path, factors, 1)) for factors in shaken]
     least = min(best.deviance for best, _ in found)

@@ -1,10 +1,12 @@
 """``fit``: one graph, with its parameters and fit indices."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.covariance import Covariance
+from jaxcd.data.forms import Data, as_covariance
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
 from jaxcd.graphs.graph import Graph
@@ -108,34 +110,23 @@ def describe(
     else:
         inferred = inference.gaussian(covariance, found, rules)
 
-    discrepancy = found.discrepancy if plain_discrepancy is None else plain_discrepancy
-    log_likelihood = float(pearson.log_likelihood(discrepancy))
-    bic = float(pearson.bic(discrepancy, found.dimension))
-    if inferred.log_likelihood is not None and not statistics:
-        log_likelihood, count = inferred.log_likelihood, found.dimension + len(covariance.names)
-        bic = count * math.log(covariance.num_rows) - 2 * log_likelihood
+    shared = _shared(pearson, graph, found, statistics, plain_discrepancy, covariance)
+    if (value := inferred.log_likelihood) is not None and not statistics:
+        count = found.dimension + len(covariance.names)
+        shared.update(log_likelihood=value, bic=count * math.log(covariance.num_rows) - 2 * value)
     model, units, at_zero, held, information, _ = inferred.optimum
     values = figures(model, units, rules, held, information, graph.constraints)
     means = covariance.means if inferred.means is None else inferred.means
     return FitResult(
-        graph=graph,
-        covariance=_kept(covariance),
-        bic=bic,
-        log_likelihood=log_likelihood,
-        dimension=found.dimension,
+        **shared,
         converged=inferred.converged,
         zero_variances=tuple(names[index] for index in np.flatnonzero(at_zero)),
-        independent=_independent(graph, covariance),
         fitted=Parameters(model, units, means, values, rules.labels),
         indices=inferred.indices,
-        num_samples=pearson.covariance.num_rows,
-        estimator="robust" if statistics else "ml",
         full_information=inferred.log_likelihood is not None,
         test_scaling=float(inferred.scaling),
         undetermined=information.num_lost,
         kinds=statistics.kinds if statistics and corrected else {},
-        statistics=statistics.line() if statistics else "",
-        assumed=Assumptions(roots=tuple(covariance.indicators), written=True),
     )
 
 
@@ -149,7 +140,6 @@ def by_regressions(
     """``describe`` for a DAG without latents, with the errors of least squares."""
     covariance = statistics.covariance if statistics else pearson.covariance
     problem = pearson if covariance is pearson.covariance else Problem(covariance)
-    discrepancy = found.discrepancy if plain_discrepancy is None else plain_discrepancy
     scaling = (
         statistics.scale * covariance.num_samples / pearson.covariance.num_rows
         if statistics
@@ -157,32 +147,43 @@ def by_regressions(
     )
     values = nodewise.figures(problem, found)
     values[1::2] *= math.sqrt(scaling)
-    labels = ("",) * values.shape[1]
+    labels, is_pearson = ("",) * values.shape[1], not statistics or statistics.is_pearson
     return FitResult(
-        graph=graph,
-        covariance=_kept(covariance),
-        bic=float(pearson.bic(discrepancy, found.dimension)),
-        log_likelihood=float(pearson.log_likelihood(discrepancy)),
-        dimension=found.dimension,
+        **_shared(pearson, graph, found, statistics, plain_discrepancy, covariance),
         converged=True,
         zero_variances=tuple(covariance.names[index] for index in nodewise.at_zero(found)),
-        independent=_independent(graph, covariance),
         fitted=Parameters(found.model, covariance.spread, covariance.means, values, labels),
-        indices=nodewise.indices(problem, found, scaling),
-        num_samples=pearson.covariance.num_rows,
-        estimator="robust" if statistics else "ml",
+        indices=nodewise.indices(covariance, found, scaling, is_pearson),
         full_information=False,
         test_scaling=float(scaling),
         undetermined=0,
         kinds=statistics.kinds if statistics else {},
-        statistics=statistics.line() if statistics else "",
-        assumed=Assumptions(roots=tuple(covariance.indicators), written=True),
     )
 
 
-def _independent(graph: Graph, covariance: Covariance) -> tuple[str, ...]:
+def _shared(
+    pearson: Problem,
+    graph: Graph,
+    found: Estimate,
+    statistics: Statistics | None,
+    plain_discrepancy: float | None,
+    covariance: Covariance,
+) -> dict[str, Any]:
+    """The fields of a result that do not depend on how its errors are found."""
+    discrepancy = found.discrepancy if plain_discrepancy is None else plain_discrepancy
     linked = {name for pair in graph.edges + graph.covariances for name in pair}
-    return tuple(name for name in covariance.columns if name not in linked)
+    return {
+        "graph": graph,
+        "covariance": _kept(covariance),
+        "bic": float(pearson.bic(discrepancy, found.dimension)),
+        "log_likelihood": float(pearson.log_likelihood(discrepancy)),
+        "dimension": found.dimension,
+        "independent": tuple(name for name in covariance.columns if name not in linked),
+        "num_samples": pearson.covariance.num_rows,
+        "estimator": "robust" if statistics else "ml",
+        "statistics": statistics.line() if statistics else "",
+        "assumed": Assumptions(roots=tuple(covariance.indicators), written=True),
+    }
 
 
 def _kept(covariance: Covariance) -> Covariance:

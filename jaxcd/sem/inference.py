@@ -48,8 +48,7 @@ def gaussian(covariance: Covariance, estimate: Estimate, rules: Restrictions) ->
     """For a complete Gaussian sample."""
     sample, count = covariance.correlation, covariance.num_samples
     optimum = _optimum(sample, covariance.spread, estimate, rules, count)
-    tests = _tests(covariance, estimate.dimension, count * estimate.discrepancy, count)
-    indices = fit_indices(*tests, _lower(sample - optimum.implied), count)
+    indices = rough_indices(covariance, estimate, count, 1.0, True)
     return Inference(optimum, indices, 1, estimate.converged)
 
 
@@ -77,9 +76,9 @@ def robust(statistics: Statistics, estimate: Estimate, rules: Restrictions) -> I
 def rough_indices(
     covariance: Covariance, estimate: Estimate, count: float, scaling: float, is_pearson: bool
 ) -> pd.Series:
-    """Fit indices with another model's scaling, which spares a pass over the rows."""
+    """Fit indices under a given scaling. Another model's spares a pass over the rows."""
     sample, size = covariance.correlation, len(covariance.names)
-    implied = estimate.model.joint()[0][:size, :size]
+    implied = estimate.model.implied(size)
     statistic = count * _misfit(sample, implied, estimate, is_pearson)
     test, baseline = (
         one._replace(scaling=scaling)
@@ -149,7 +148,7 @@ def _optimum(
             np.where(rules.kept, estimate.units * scale, 1),
         )
     at_zero = model.at_zero(sample) & np.isnan(rules.fixed[-len(units) :])
-    held, implied = model.held(at_zero), model.joint()[0][:size, :size]
+    held, implied = model.held(at_zero), model.implied(size)
     basis = rules.space(model, units, held)[1]
     return Optimum(model, units, at_zero, held, Information(model, implied, count, basis), implied)
 

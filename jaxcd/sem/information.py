@@ -2,10 +2,11 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from jaxcd.sem.path_model import PathModel, expected_information
 
-# Information below this share of the largest marks a direction that the data do not identify.
+# A parameter with under this share of its information left, given others, is not identified.
 _FLAT = 1e-10
 # The same, as a share of what complete rows would give, for an optimum found by iteration.
 _LOST = 1e-5
@@ -25,10 +26,10 @@ class Information:
         information = basis.T @ (basis.T @ expected_information(left, right, self._precision)).T
         scale = np.sqrt(np.maximum(np.diag(information), _FLAT))
         self._basis = basis @ sparse.diags_array(1 / scale) if len(scale) else basis
-        values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-        flat = values < _FLAT * values.max(initial=0)
-        self.rank, self._flat = int((~flat).sum()), vectors[:, flat]
-        self._root = vectors[:, ~flat] / np.sqrt(num_samples * values[~flat])
+        information /= np.outer(scale, scale)
+        self._root, self._flat = _factored(information)
+        self._root /= np.sqrt(num_samples)
+        self.rank = self._root.shape[1]
 
     def observe(self, hessian: np.ndarray) -> None:
         """Use this observed information in place of the expected."""
@@ -60,9 +61,29 @@ class Information:
         rest = whole - (taken**2).sum(1)
         return np.where(rest > 1e-6 * whole, rest, np.nan)
 
-    def standard_errors(self, gradient: np.ndarray) -> np.ndarray:
-        """Of functions of the parameters, by the delta method; NaN if not identified."""
-        gradient = gradient @ self._basis
-        drift = np.linalg.norm(gradient @ self._flat, axis=1)
-        identified = drift <= 1e-4 * np.linalg.norm(gradient, axis=1) + 1e-10
-        return np.where(identified, np.linalg.norm(gradient @ self._root, axis=1), np.nan)
+    def standard_errors(self, mix: sparse.csr_array, shared: np.ndarray) -> np.ndarray:
+        """Of functions of the parameters, by the delta method; NaN if not identified.
+
+        Their gradients are ``mix`` times the identity stacked on ``shared``. Most functions need
+        only one parameter and the scales of two nodes, so that form spares a large product.
+        """
+        own, some = mix[:, : shared.shape[1]] @ self._basis, mix[:, shared.shape[1] :]
+        shared = shared @ self._basis
+        drift, errors = (
+            np.linalg.norm(own @ part + some @ (shared @ part), axis=1)
+            for part in (self._flat, self._root)
+        )
+        identified = drift <= 1e-4 * np.linalg.norm(some @ shared + own, axis=1) + 1e-10
+        return np.where(identified, errors, np.nan)
+
+
+def _factored(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A square root of a generalised inverse, and the flat directions, by pivoted Cholesky."""
+    if not information.any():
+        return information[:, :0], np.eye(len(information))
+    upper, order, rank, _ = lapack.dpstrf(information, _FLAT, overwrite_a=True)
+    root, flat = np.zeros((len(order), rank)), np.zeros((len(order), len(order) - rank))
+    leading, rest = np.split(order - 1, [rank])
+    root[leading] = np.triu(lapack.dtrtri(upper[:rank, :rank])[0])
+    flat[rest] = np.eye(len(rest))
+    return root, np.linalg.qr(flat - root @ upper[:rank, rank:])[0]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jaxcd.data.covariance import Covariance
 from jaxcd.likelihood.problem import Problem
 from jaxcd.sem import inference
 from jaxcd.sem.estimation import Estimate
@@ -38,9 +39,8 @@ def at_zero(found: Estimate) -> list[int]:
     return np.flatnonzero(np.diag(found.model.noise) < _DETERMINED).tolist()
 
 
-def indices(problem: Problem, found: Estimate, scaling: float) -> pd.Series:
+def indices(covariance: Covariance, found: Estimate, scaling: float, is_pearson: bool) -> pd.Series:
     """The fit indices, which are NaN without a joint likelihood."""
-    covariance = problem.covariance
     if not covariance.is_joint:
         return pd.Series(np.nan, NAMES)
-    return inference.rough_indices(covariance, found, covariance.num_samples, scaling, True)
+    return inference.rough_indices(covariance, found, covariance.num_samples, scaling, is_pearson)

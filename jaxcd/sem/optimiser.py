@@ -58,7 +58,7 @@ def maximise(
     """Climb from ``model`` until a step gains under ``tolerance``. ``seen`` counts each column."""
     (first, second), size = model.ends(), len(seen)
     offset, basis = space or (np.zeros(len(first)), sparse.eye_array(len(first), format="csr"))
-    of_noise, count = np.arange(len(first)) >= model.paths.sum(), basis.shape[1]
+    of_noise, count = ~model.is_path(), basis.shape[1]
     noisy = ((abs(basis).sum(1) > 0) | (offset != 0))[-len(model.paths) :]
     cells, twice = np.ix_(noisy, noisy), of_noise * (2 - (first == second))
     rows = np.append(seen, np.full(len(noisy) - size, seen.max()))
@@ -70,7 +70,7 @@ def maximise(
         current = model.with_values(offset + basis @ point[:count])
         noise, implied = (
             current.noise[cells] + ridge * np.eye(noisy.sum()),
-            current.joint()[0][:size, :size],
+            current.implied(size),
         )
         pivots = np.diag(np.linalg.cholesky(noise))
         np.linalg.cholesky(implied - _SINGULAR * np.eye(size))

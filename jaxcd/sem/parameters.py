@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
+from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from jaxcd.data.missing import IncompleteRows, Normal
@@ -37,7 +38,7 @@ class Parameters(NamedTuple):
         """A row for each, with Wald's test and 95% interval."""
         (first, second), names = self.model.ends(), (*columns, *graph.latents)
         definitions = graph.constraints.definitions
-        is_path = np.arange(len(first)) < self.model.paths.sum()
+        is_path = self.model.is_path()
         is_loading = is_path & _loadings(graph, columns)[first, second]
         kind = np.select([is_loading, is_path, first != second], [0, 1, 2], 3)
         kind = np.append(kind, np.full(len(definitions), 4))
@@ -66,13 +67,13 @@ class Parameters(NamedTuple):
         self, values: Float[np.ndarray, "rows measured"]
     ) -> Float[np.ndarray, "rows latents"]:
         """Each latent's expected value, given the cells that a row has."""
-        size, joint = len(self.means), self.model.joint()[0]
+        size = len(self.means)
         standard = (values - self.means) / self.units[:size]
         if np.isnan(standard).any():
             standard = IncompleteRows(standard, standardise=False).filled(
-                Normal(np.zeros(size), joint[:size, :size])
+                Normal(np.zeros(size), self.model.implied(size))
             )
-        scores = standard @ np.linalg.solve(joint[:size, :size], joint[:size, size:])
+        scores = standard @ self.model.regressed(size)[:, size:]
         return np.where(np.isnan(values).all(1, keepdims=True), np.nan, scores * self.units[size:])
 
     def omega(self, graph: Graph, columns: Sequence[str]) -> Float[np.ndarray, " latents"]:
@@ -101,37 +102,42 @@ def figures(
 ) -> Float[np.ndarray, "4 rows"]:
     """Raw and standardised estimates, with errors by the delta method. Those ``held`` have none."""
     (first, second), values = model.ends(), model.values()
-    is_path = np.arange(len(first)) < model.paths.sum()
+    is_path = model.is_path()
     total, (left, right) = np.diag(model.joint()[0]), model.sensitivities()
-    by_log_spread, power = (left * right / total).T, np.where(is_path, 1, -1)[:, None]
+    own = np.maximum(np.diag(model.noise), _TINY)
+    # The gradients of the logs of each node's standard deviation, and then of its noise's.
+    by_log_own = np.eye(len(own), len(values), len(values) - len(own)) / (2 * own[:, None])
+    by_log = np.vstack([(left * right / total).T, by_log_own])
+    # As in lavaan, a covariance is standardised to the correlation of the two noises.
+    shift = len(own) * (~is_path & (first != second))
 
-    def rescaled(unit: np.ndarray, by_log_unit: np.ndarray) -> np.ndarray:
-        """Each estimate and then its gradient, once each node is divided by its unit."""
-        by_log = power * by_log_unit[first] - by_log_unit[second]
-        both = np.column_stack([values, np.eye(len(values)) + values[:, None] * by_log])
-        return both * model.to_raw(1 / unit)[:, None]
+    def rescaled(unit: np.ndarray, ends: np.ndarray, varies: np.ndarray) -> tuple:
+        """Each estimate, once its two ends are divided by their units, and its gradient's mix."""
+        powers = np.stack([np.where(is_path, 1, -1), np.full(len(values), -1)])
+        factor, rows = (unit[ends] ** powers).prod(0), np.arange(len(values))
+        entries = factor * np.vstack([np.ones(len(values)), values * powers * varies[ends]])
+        cells = np.tile(rows, 3), np.append(rows, len(values) + ends)
+        shape = len(values), len(values) + len(by_log)
+        return values * factor, sparse.csr_array((entries.ravel(), cells), shape)
 
-    raw = rescaled(
-        np.where(rules.kept, 1 / units, total**0.5), by_log_spread * ~rules.kept[:, None]
-    )
-    standard = rescaled(np.sqrt(total), by_log_spread)
-    if (is_covariance := ~is_path & (first != second)).any():
-        # As in lavaan, a covariance is standardised to the correlation of the two noises.
-        own = np.maximum(np.diag(model.noise), _TINY)
-        by_log_own = np.eye(len(first))[-len(own) :] / (2 * own[:, None])
-        standard[is_covariance] = rescaled(np.sqrt(own), by_log_own)[is_covariance]
+    ends = np.stack([first, second])
+    raw = rescaled(np.where(rules.kept, 1 / units, total**0.5), ends, ~rules.kept)
+    standard = rescaled(np.sqrt(np.append(total, own)), ends + shift, np.ones(len(by_log)))
 
     places = {label: rules.labels.index(label) for label in set(rules.labels) - {""}}
     result = []
-    for rows in (raw, standard):
-        stepped = {name: rows[i, 0] + 1j * _STEP * rows[i, 1:] for name, i in places.items()}
-        defined = np.array([value + 0j * values for value in constraints.defined(stepped)])
+    for estimates, mix in (raw, standard):
+        stepped = {name: estimates[i] + 1j * _STEP * mix[i].toarray() for name, i in places.items()}
+        defined = np.array(
+            [value + np.zeros(mix.shape[1], complex) for value in constraints.defined(stepped)]
+        )
         if len(defined):
             # The root or the logarithm of a negative number is undefined, and not complex.
             defined[np.abs(defined.imag).min(1) > _STEP**0.5] = complex(np.nan, np.nan)
-            rows = np.vstack([rows, np.column_stack([defined.real[:, 0], defined.imag / _STEP])])
-        errors = information.standard_errors(rows[:, 1:])
-        errors[errors < _TINY * np.abs(rows[:, 0])] = 0
+            estimates = np.append(estimates, defined.real[:, 0])
+            mix = sparse.vstack([mix, defined.imag / _STEP], "csr")
+        errors = information.standard_errors(mix, by_log)
+        errors[errors < _TINY * np.abs(estimates)] = 0
         errors[: len(held)][held] = np.nan
-        result += [rows[:, 0], errors]
+        result += [estimates, errors]
     return np.array(result)

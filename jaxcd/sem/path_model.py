@@ -66,9 +66,7 @@ class PathModel(NamedTuple):
     def to_raw(self, units: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " parameters"]:
         """The factor by which each parameter grows when each node is multiplied by its unit."""
         first, second = self.ends()
-        return units[second] * units[first] ** np.where(
-            np.arange(len(first)) < self.paths.sum(), -1, 1
-        )
+        return units[second] * units[first] ** np.where(self.is_path(), -1, 1)
 
     def rescaled(self, factors: Float[np.ndarray, " nodes"]) -> "PathModel":
         """The same model with each node multiplied by its factor."""
@@ -102,7 +100,7 @@ class PathModel(NamedTuple):
     def completed(self, sample: Float[np.ndarray, "measured measured"]) -> np.ndarray:
         """The covariance of all nodes to expect, given a sample's of the measured ones."""
         joint, size = self.joint()[0], len(sample)
-        slopes = np.linalg.solve(joint[:size, :size], joint[:size])
+        slopes = self.regressed(size)
         return joint + slopes.T @ (sample - joint[:size, :size]) @ slopes
 
     def oriented(self, num_measured: int, kept: np.ndarray | None = None) -> "PathModel":
@@ -124,11 +122,25 @@ class PathModel(NamedTuple):
         """Its ``joint_covariance``."""
         return joint_covariance(self.weights, self.noise)
 
+    def implied(self, num_measured: int) -> Float[np.ndarray, "measured measured"]:
+        """The covariance of the measured variables."""
+        return self.joint()[0][:num_measured, :num_measured]
+
+    def regressed(self, num_measured: int) -> Float[np.ndarray, "measured nodes"]:
+        """Each node's slopes on the measured variables."""
+        rows = self.joint()[0][:num_measured]
+        return np.linalg.solve(rows[:, :num_measured], rows)
+
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The two nodes of each parameter: the paths, then the covariances, then the variances."""
         masks = (self.paths, self.covarying, np.eye(len(self.paths), dtype=bool))
         first, second = np.hstack([np.nonzero(mask) for mask in masks])
         return first, second
+
+    def is_path(self) -> Bool[np.ndarray, " parameters"]:
+        """Whether each parameter is a weight, and not part of the noises' covariance."""
+        paths = self.paths.sum()
+        return np.arange(paths + self.covarying.sum() + len(self.paths)) < paths
 
     def sensitivities(self) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter moves the joint covariance by left right' + right left'."""
@@ -175,4 +187,7 @@ def expected_information(
 ) -> np.ndarray:
     """What a row says of parameters with these ``sensitivities``, or of them with ``others``."""
     first, second = (precision @ part.T for part in others or (left, right))
-    return (left @ first) * (right @ second) + (left @ second) * (right @ first)
+    result = left @ first
+    result *= right @ second
+    result += (left @ second) * (right @ first)
+    return result

@@ -45,7 +45,7 @@ class Restrictions(NamedTuple):
             kept |= {anchors[name].second for name in kept & anchors.keys()}
 
         first, second = model.ends()
-        is_path = np.arange(len(first)) < model.paths.sum()
+        is_path = model.is_path()
         rows = zip(is_path.tolist(), first, second, strict=True) if written or kept else ()
         place = {Parameter(path, names[a], names[b]).key: i for i, (path, a, b) in enumerate(rows)}
         if odd := [one for one in constraints.parameters if one.key not in place]:

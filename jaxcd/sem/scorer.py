@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.covariance import Covariance
+from jaxcd.data.forms import Data, as_covariance
 from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
@@ -109,7 +110,7 @@ class Scorer(eqx.Module):
                 if covariances is None
                 else jnp.broadcast_to(jnp.asarray(covariances), jnp.shape(adjacency))
             )
-            return self._each(partial(_with_latents, most=max_covariances), adjacency, pairs)
+            return self._each(_with_latents, adjacency, pairs, most=max_covariances)
         return self._each(_total, adjacency)
 
     def local(
@@ -171,7 +172,7 @@ class Scorer(eqx.Module):
             jnp.broadcast_to(labels, (*batch, size)),
             jnp.broadcast_to(among, batch + among.shape[-2:]),
         )
-        return self._each(partial(_with_latents, model="one_factor"), adjacency, None)
+        return self._each(_with_latents, adjacency, None, model="one_factor")
 
     def _require(self, models: tuple[str, ...], method: str) -> None:
         if self.model not in models:
@@ -194,12 +195,13 @@ class Scorer(eqx.Module):
             )
         return jnp.asarray(adjacency)
 
-    def _each(self, function: Callable[..., Array], adjacency: ArrayLike, *others: Any) -> Array:
+    def _each(
+        self, function: Callable[..., Array], adjacency: ArrayLike, *others: Any, **options: Any
+    ) -> Array:
         """Apply a function of a flat batch to any leading axes."""
         shape = (adjacency := self._checked(adjacency)).shape
         rows = jax.tree.map(lambda part: part.reshape(-1, *shape[-2:]), (adjacency, *others))
-        options = tuple(sorted(getattr(function, "keywords", {}).items()))
-        found = _compiled(getattr(function, "func", function), options, self, rows)
+        found = _compiled(function, tuple(options.items()), self, rows)
         return found.reshape((*shape[:-2], *found.shape[1:]))
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxcd.data.covariance import Covariance, Data, as_covariance
+from jaxcd.data.covariance import Covariance
+from jaxcd.data.forms import Data, as_covariance
 from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
@@ -141,8 +142,7 @@ def score(
             return plain, bic, _bge(pearson, block)
         if rule.problem is pearson:
             return plain, bic, bic.copy()
-        measured, hidden = np.split(block.adjacency.any(2), [len(covariance.names)], axis=1)
-        latent = hidden.any(1) & ~measured.any(1)
+        latent = routes.is_factor_model(len(covariance.names), block.adjacency)
         values = _values(for_items if latent.all() else rule, block, plain)
         if for_items is not rule and latent.any() and not latent.all():
             values[latent] = _values(for_items, block, plain)[latent]

@@ -72,7 +72,7 @@ class Statistics:
         """Rows from several conditions are a mixture, so one gives the kinds and the scale."""
         pearson, rows = self.pearson, values[interventions.largest_condition(set_cells)]
         names = pearson.names
-        kept = np.flatnonzero(interventions.varied(rows) & ~pearson.is_indicator)[: len(rows) // 2]
+        kept = np.flatnonzero(columns.varied(rows) & ~pearson.is_indicator)[: len(rows) // 2]
         kinds = dict(zip(names, np.where(ordinal, "ordinal", "continuous").tolist(), strict=True))
         # A few rows with gaps may have no covariance.
         with suppress(DataError):
@@ -111,8 +111,7 @@ class Statistics:
         correlation = scores.correlation
         if self.thresholds:
             correlation = self.thresholds.correlation(correlation)
-            if scores.shared is not None and scores.unseen_pairs:
-                seen = scores.shared >= unrestricted.LEAST_SHARED
+            if not (seen := ~scores.unseen).all():
                 fitted = unrestricted.completed(correlation, seen, scores.num_samples)
                 correlation = np.where(seen, correlation, fitted)
         self._estimated = correlation
@@ -230,11 +229,8 @@ class Statistics:
 
     @cached_property
     def _inflation(self) -> tuple[float, np.ndarray]:
-        pearson, size = self.pearson, len(self.pearson.names)
-        seen = np.ones((size, size), bool)
-        if pearson.shared is not None:
-            seen = pearson.shared >= unrestricted.LEAST_SHARED
-        ordinary = ~pearson.is_indicator
+        pearson = self.pearson
+        seen, ordinary = ~pearson.unseen, ~pearson.is_indicator
         counted = np.triu(seen & np.outer(ordinary, ordinary), 1)
         if pearson.targets:
             scale = self._alike.scale if self._alike else pearson.num_rows / pearson.num_samples

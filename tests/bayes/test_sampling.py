@@ -238,7 +238,7 @@ def test_a_tie_for_the_map_graph_is_broken_alike_in_every_process():
         "e = np.zeros((180, 1, 4, 4)); i, j = np.triu_indices(4, 1)\n"
         "e[np.arange(180), 0, np.tile(i, 30), np.tile(j, 30)] = 1\n"
         "d = draws.from_sweeps(e, np.tile(np.arange(4), (180, 1, 1)), np.zeros(180))\n"
-        "print(np.argwhere(summaries.map_graph(d)))"
+        "print(np.argwhere(summaries.map_graph(d, False)))"
     )
     found = {
         subprocess.check_output(

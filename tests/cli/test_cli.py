@@ -130,16 +130,8 @@ def test_too_many_columns_are_refused_before_their_gaps_are_filled(run, tmp_path
 
 
 def test_a_checkpoint_may_lie_in_a_new_out_folder_but_not_in_a_missing_one(run, tmp_path):
-    words = [
-        "sample",
-        "--example",
-        "holzinger",
-        "--columns",
-        "x1:x3",
-        "--draws",
-        50,
-        "--checkpoint",
-    ]
+    run("simulate", "--measured", 4, "--latents", 0, "--num-samples", 60, "--out", tmp_path)
+    words = ["sample", tmp_path / "data.csv", "--draws", 50, "--checkpoint"]
     assert "not a folder" in run(*words, tmp_path / "nowhere" / "run.jaxcd", status=2)
     run(*words, tmp_path / "out" / "run.jaxcd", "--out", tmp_path / "out")
     assert {"run.jaxcd", "report.html"} <= {path.name for path in (tmp_path / "out").iterdir()}

@@ -123,3 +123,15 @@ def test_many_nominal_columns_get_no_proof(generator):
     assert skeleton(result.graph) == TRUTH and not result.exact
     with pytest.raises(DataError, match="10 nominal columns at most"):
         jaxcd.search(data, model="observed", method="exact", kinds=SITE)
+
+
+def test_further_rows_keep_their_levels_when_a_gap_makes_them_floats():
+    data = sites().assign(site=lambda table: table["site"].map("abcd".index) + 1)
+    covariance = jaxcd.Covariance.from_data(data, kinds=SITE)
+    later = data.assign(site=data["site"].mask(data.index == 0))
+    expected = later["site"].to_numpy()[1:, None] == [2, 3, 4]
+    assert np.array_equal(covariance.encoded(later)[1:, 3:], expected)
+    assert np.isnan(covariance.encoded(later)[0, 3:]).all()
+    for new in (data.replace({"site": {4: 7}}), data.assign(site=7)):
+        with pytest.raises(DataError, match=r"'site' holds .*7"):
+            covariance.encoded(new)

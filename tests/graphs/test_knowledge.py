@@ -19,10 +19,14 @@ def respects(graph):
     return joined and not any({"x5", "x6"} <= family for family in families)
 
 
-@pytest.mark.parametrize("method", ["auto", "exact", "greedy", "exhaustive", "continuous"])
-def test_every_method_finds_the_best_structure_that_respects_it(holzinger, method):
+@pytest.fixture(scope="module")
+def best(holzinger):
     everything = jaxcd.search(holzinger, method="exhaustive", top=1500).alternatives
-    best = next(other for other in everything if respects(other.graph))
+    return next(other for other in everything if respects(other.graph))
+
+
+@pytest.mark.parametrize("method", ["auto", "exact", "greedy", "exhaustive", "continuous"])
+def test_every_method_finds_the_best_structure_that_respects_it(holzinger, best, method):
     result = jaxcd.search(holzinger, method=method, knowledge=GROUPS)
     assert all(respects(one.graph) for one in (result, *result.alternatives))
     assert result.exact == (method not in ("greedy", "continuous"))

@@ -210,6 +210,7 @@ def test_row_names_shift_no_column_when_the_first_row_has_a_gap(tmp_path):
     ("top", "names"),
     [
         ("# alpha,beta,gamma", ["alpha", "beta", "gamma"]),
+        ("# of visits,beta,gamma", ["# of visits", "beta", "gamma"]),
         ("alpha,beta,gamma\nmg,kg,cm", ["alpha", "beta", "gamma"]),
         ("Age,Sex,Do you agree?\nResponse,Response,Taxes", ["Age", "Sex", "Do you agree?"]),
         ("Age,Do you agree?,\nResponse,Taxes,Fees", ["Response", "Taxes", "Fees"]),

@@ -86,7 +86,7 @@ def test_a_posterior_labels_an_arrow_with_its_own_probability(generator):
         )
 
 
-def test_a_covariate_doubles_no_loading_and_no_labels_overlap(holzinger):
+def test_a_covariate_doubles_no_loading_and_no_labels_overlap(holzinger, unoptimised):
     graph = Graph.from_lavaan("f =~ x4 + x5 + x6; g =~ x7 + x8 + x9; f + g ~ x1 + x2 + x3")
     fit = jaxcd.fit(holzinger, graph)
     assert "f -- x4" not in str(fit) and "f -> x4" not in str(fit) and "x1 -> f" in str(fit)
@@ -97,7 +97,7 @@ def test_a_covariate_doubles_no_loading_and_no_labels_overlap(holzinger):
     )
 
 
-def test_a_factor_points_with_most_of_its_items(holzinger):
+def test_a_factor_points_with_most_of_its_items(holzinger, unoptimised):
     fit = jaxcd.fit(holzinger.assign(x5=-holzinger.x5), Graph.from_lavaan("f =~ x5 + x4 + x1 + x3"))
     loadings = fit.parameters.query("kind == 'loading'").set_index("effect")["standardised"]
     assert loadings.abs().idxmax() in ("x4", "x5") and (loadings > 0).sum() == 3

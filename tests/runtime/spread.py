@@ -43,7 +43,7 @@ def main(rank=None, port=None, fault=None):
     data = jaxcd.datasets.load("holzinger")
     if fault:
         print(jaxcd.search(data[: -1 if fault == "differs" and rank == "1" else None]))
-    found = {"scores": jaxcd.score(data, candidates.one_factor(600, 9, 3, 0)).bic.tolist()}
+    found = {"scores": jaxcd.score(data, candidates.one_factor(1000, 9, 3, 0)).bic.tolist()}
     found |= {"fitted": sum(fitted), "devices": len(used)}
     result = jaxcd.search(data, method="exact", time_limit=1000, bootstrap=4)
     found |= {"edges": result.graph.edges, "exact": result.exact}

@@ -17,6 +17,8 @@ def launch(*commands, **variables):
         **os.environ,
         "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")]),
         "JAX_PLATFORMS": "cpu",
+        # Each process compiles much and runs little.
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
         **variables,
     }
     program = [sys.executable, str(Path(__file__).with_name("spread.py"))]
@@ -49,7 +51,7 @@ def test_devices_and_processes_share_the_work_and_agree():
         for key in ("edges", "exact", "observed", "together", "draws"):
             assert other[key] == alone[key], key
     assert alone["exact"] and four["devices"] == 4
-    assert alone["fitted"] == four["fitted"] == 600 and [p["fitted"] for p in pair] == [300, 300]
+    assert alone["fitted"] == four["fitted"] == 1000 and [p["fitted"] for p in pair] == [500, 500]
 
 
 @pytest.mark.parametrize("fault", ["dies", "differs"])

@@ -172,3 +172,9 @@ def test_max_latents_is_honoured(holzinger):
 def test_refusals(size, options, message, generator):
     with pytest.raises(DataError, match=message):
         jaxcd.search(generator.normal(size=(99, size)), **options)
+
+
+def test_time_that_runs_out_before_any_fit_gives_a_message(holzinger, monkeypatch):
+    monkeypatch.setattr("jaxcd.searches.monitor._GRACE", 0)
+    with pytest.raises(jaxcd.DataError, match="in the time allowed"):
+        jaxcd.search(holzinger, method="exact", time_limit=1e-6)

@@ -49,3 +49,22 @@ def test_units_change_no_edge(criterion, generator):
         for table in (data, data * generator.permutation([1e-3, -7e3] * 15))
     )
     assert first == second
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_arrows_in_doubt_do_not_depend_on_top(seed):
+    data = simulate.data(simulate.random_dag(18, edge_probability=0.2, seed=seed), 40, seed=seed)
+    few, many = (jaxcd.search(data, model="observed", criterion="bic", top=n) for n in (0, 200))
+    ties = [one.graph for one in many.alternatives if one.delta_score < 2]
+    doubted = {edge for graph in ties for edge in {*few.cpdag()[0]} - {*graph.cpdag()[0]}}
+    assert few.num_near_ties == len(ties) > 10 and doubted == set(few.doubtful_arrows)
+
+
+def test_fit_refuses_parents_that_leave_no_noise(generator):
+    data = generator.normal(size=(12, 30))
+    graph = jaxcd.Graph([(f"x{number}", "x1") for number in range(2, 13)])
+    assert jaxcd.score(data, graph).bic[0] == np.inf
+    with pytest.raises(jaxcd.DataError, match="Too few rows for the parents of 'x1'"):
+        jaxcd.fit(data, graph)
+    fewer = jaxcd.Graph(graph.edges[:5])
+    assert jaxcd.fit(data, fewer).bic == pytest.approx(jaxcd.score(data, fewer).bic[0])

@@ -179,8 +179,7 @@ def test_every_route_agrees_on_mixed_graphs(holzinger):
         graph = Graph.from_adjacency(adjacency[index], list(holzinger), covariances=pairs[index])
         fit = jaxcd.fit(holzinger, graph)
         assert fit.bic == pytest.approx(scores.bic[index], abs=0.02)
-        size, model = 9, fit.fitted.model.joint()[0]
-        own = reference.discrepancy(holzinger.corr().to_numpy(), model[:size, :size])
+        own = reference.discrepancy(holzinger.corr().to_numpy(), fit.fitted.model.implied(9))
         assert own == pytest.approx(scores.discrepancy[index], abs=1e-3)
 
 

@@ -1,7 +1,7 @@
 """Sparse path models: any loadings and residual covariances, and measured causes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from itertools import chain, compress
 
@@ -66,14 +66,11 @@ class FactorSearch(ModelClass[Candidate]):
         )
         guess, starts = min(guess, self.max_latents), plain * self.measured_causes
         for count in range(max(1, guess - 2), min(guess + 2, self.max_latents) + 1):
-            starts += self._fitted(self._rotations(count))[:1]
+            starts += self._fitted(reshaping.from_rotations(self._fitter, count))[:1]
         self._climb(starts or plain)
         if not given:
             self._climb(self._fitted([self._simple_structure()]))
         self._explore(1 if given else _PATIENCE)
-
-    def _rotations(self, count: int) -> Iterator[Start]:
-        return reshaping.from_rotations(self._fitter, count, self.problem.correlation)
 
     def _explore(self, patience: int) -> None:
         """Reshape the best summit, and after a failure the next best too."""
@@ -92,7 +89,7 @@ class FactorSearch(ModelClass[Candidate]):
             reshaped = chain(
                 reshaping.with_fewer_latents(fitter, summit.model),
                 reshaping.with_more_latents(fitter, summit.model),
-                self._rotations(count + 1) if count < self.max_latents else (),
+                reshaping.from_rotations(fitter, count + 1) if count < self.max_latents else (),
             )
             waiting = sorted(waiting + self._fitted(reshaped, goal), key=lambda one: one.value)
             self._climb(waiting[:_SIDE_BY_SIDE], goal)
@@ -218,11 +215,9 @@ class FactorSearch(ModelClass[Candidate]):
 
     def _refitted(self, entries: list[Candidate], pearson: Problem) -> list[Finalist]:
         def refit(entry: Candidate) -> tuple[float, Finalist]:
-            own = plain = self._closely(self.original, candidates.in_order(entry.model, self.back))
-            if pearson.covariance is not self.original.covariance:
-                plain = self._closely(pearson, own.model)
+            own = self._closely(self.original, candidates.in_order(entry.model, self.back))
             score = entry.score + self.problem.num_samples * (own.discrepancy - entry.discrepancy)
-            return round(score, 3), Finalist(self._graph(own.model), own, plain.discrepancy)
+            return round(score, 3), self.finalist(self._graph(own.model), own, pearson)
 
         ranked = sorted(workers.in_threads(refit, entries), key=lambda pair: pair[0])
         return [finalist for _, finalist in ranked]

@@ -188,7 +188,7 @@ class Fitter:
         length = 4 * size + 16
         while length < len(first):
             length += length // 2
-        of_noise = np.arange(len(first)) >= model.paths.sum()
+        of_noise = ~model.is_path()
         strength = np.abs(model.weights) + model.paths * (1 + 0.3 * (np.arange(count) < size))
         held = (first >= size) & ~of_noise & (second == strength.argmax(1)[first])
         parts = (

@@ -38,10 +38,7 @@ class Membership:
         rules = facts.of_edges().edge_rules(table.columns)
         self._edges = EdgeRules(*(np.asarray(m)[np.ix_(self._owners, self._owners)] for m in rules))
         self._tiers = facts.tier_numbers(table.columns)[table.owners]
-        self._unseen = np.zeros((self.size, self.size), bool)
-        for pair in table.unseen_pairs:
-            ends = list(map(table.names.index, pair))
-            self._unseen[ends, ends[::-1]] = True
+        self._unseen = table.unseen
         self.optional, self.required = cache(self._optional), cache(self._required)
 
     def _required(self, num_nodes: int) -> tuple[Mask, Mask]:

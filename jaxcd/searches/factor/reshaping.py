@@ -25,17 +25,17 @@ def of_pattern(fitter: Fitter, pattern: np.ndarray, among: np.ndarray) -> Start:
     weights[size:, :size], noise[size:, size:] = loadings, 0.98 * among + 0.02 * np.eye(len(among))
     noise[:size, :size] = np.diag(np.maximum(1 - common, 0.2 / np.diag(np.linalg.inv(sample))))
     paths, core = weights != 0, np.append(members.covariates, np.ones(len(among), bool))
-    rank = np.argsort(np.argsort(np.nan_to_num(members.tiers(paths)), kind="stable"))
-    rank[:size] = -1
     tiers = members.tiers(paths)
+    rank = np.argsort(np.argsort(np.nan_to_num(tiers), kind="stable"))
+    rank[:size] = -1
     linked = np.outer(core, core) & (rank[:, None] < rank) & ~(tiers[:, None] > tiers)
     model = PathModel(paths, np.triu(noise != 0, 1), weights, noise)
     return fitter.rewired(model, paths | linked, np.zeros_like(paths))
 
 
-def from_rotations(fitter: Fitter, count: int, sample: np.ndarray) -> Iterator[Start]:
+def from_rotations(fitter: Fitter, count: int) -> Iterator[Start]:
     """The clear loadings of two rotations of so many factors."""
-    items = fitter.members.items
+    items, sample = fitter.members.items, fitter.problem.correlation
     loadings = rotations.extracted(sample[np.ix_(items, items)], count)
     for criteria in ([rotations.quartimin], [rotations.quartimin, rotations.geomin]):
         pattern, among = rotations.rotated(loadings, *criteria)
@@ -107,7 +107,7 @@ def with_more_latents(fitter: Fitter, model: PathModel) -> Iterator[Start]:
     latent = model.weights.copy()
     latent[:size, :size] = 0
     plain = model._replace(weights=latent, noise=np.diag(np.diag(model.noise)))
-    residual = (sample - plain.joint()[0][:size, :size]) * (items & ~np.eye(size, dtype=bool))
+    residual = (sample - plain.implied(size)) * (items & ~np.eye(size, dtype=bool))
     for vector in np.linalg.eigh(residual)[1].T[:-3:-1]:
         groups.append(np.flatnonzero(np.abs(vector) > 0.4 * np.abs(vector).max()))
     for group in dict.fromkeys(map(tuple, groups)):

@@ -1,5 +1,7 @@
 """Starts from exploratory factor analysis."""
 
+__lazy_modules__ = ["scipy.optimize"]
+
 from collections.abc import Callable
 
 import numpy as np

@@ -20,6 +20,7 @@ from jaxcd.searches.climbing import attempts, climb
 from jaxcd.searches.hierarchical import agglomeration, guesses, moves
 from jaxcd.searches.hierarchical.hierarchies import HierarchySpace
 from jaxcd.searches.hierarchical.templates import signature
+from jaxcd.sem.path_model import PathModel
 from jaxcd_kernels.sem.layout import path_model
 
 # The neighbours of each kind in a round. A round that gains nothing is followed by a wider one.
@@ -34,6 +35,7 @@ _PATIENCE = 17
 _FINES = (0.5, 4.0, 1e9)
 # A breach of the user's knowledge is never worth its gain in fit.
 _KNOWLEDGE_FINE = 1e12
+_RIDGE = 1e-4
 
 
 class _Point(NamedTuple):
@@ -220,6 +222,6 @@ class _Climbs:
         position = self._positions[graph][None]
         weights, variance = dispatch.call(path_model, (layout,), parents[0, :, :, None], position.T)
         size = len(graph)
-        return moves.expected_covariance(
-            self._space.problem.correlation, weights[:size, :size, 0], variance[:size, 0]
-        )
+        weights, variance = weights[:size, :size, 0], variance[:size, 0] + _RIDGE
+        model = PathModel.of_dag(weights != 0, weights, variance)
+        return model.completed(self._space.problem.correlation)

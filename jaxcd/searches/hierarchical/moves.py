@@ -10,13 +10,13 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
-from jaxtyping import Float
 
+from jaxcd.data.definiteness import standardise
 from jaxcd.graphs.bitsets import (
     Parents,
     adopted,
     as_matrix,
-    as_set,
+    from_matrix,
     is_acyclic,
     members,
     replaced,
@@ -28,20 +28,7 @@ from jaxcd.graphs.bitsets import (
 from jaxcd.graphs.hierarchy import twins
 from jaxcd.likelihood.problem import Problem
 from jaxcd.searches import order_search
-from jaxcd.sem.path_model import joint_covariance
 from jaxcd_kernels.dag.regression import regress
-
-_RIDGE = 1e-4
-
-
-def expected_covariance(
-    correlation: np.ndarray, weights: np.ndarray, variance: np.ndarray
-) -> Float[np.ndarray, "nodes nodes"]:
-    """The covariance of all nodes given the data, which departs from the model's where it errs."""
-    size = len(correlation)
-    model = joint_covariance(weights, np.diag(variance + _RIDGE))[0]
-    slopes = np.linalg.solve(model[:size, :size], model[:size])
-    return model + slopes.T @ (correlation - model[:size, :size]) @ slopes
 
 
 class Neighbourhood:
@@ -59,10 +46,8 @@ class Neighbourhood:
         residuals = (
             np.eye(len(parents)) - regress(correlation, correlation, as_matrix(parents).T)[0]
         )
-        misfit = residuals @ correlation @ residuals.T
-        spread = np.sqrt(np.diag(misfit))
         #: The correlations of the nodes' noises, which a right model makes zero.
-        self._misfit = misfit / np.outer(spread, spread)
+        self._misfit = standardise(residuals @ correlation @ residuals.T)
 
     def kinds(self) -> Iterator[Iterator[Parents]]:
         """The streams. Their graphs are acyclic, and each latent has two children or more."""
@@ -234,4 +219,4 @@ def from_clusters(labels: np.ndarray, dag: np.ndarray) -> Parents:
     """The graph of a 1-factor structure."""
     size = len(labels)
     leaves = (1 << size + int(label) for label in labels)
-    return (*leaves, *(as_set(np.flatnonzero(column)) << size for column in dag.T))
+    return (*leaves, *(causes << size for causes in from_matrix(dag)))

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcd.graphs.bitsets import Parents, members, reach, subsets, transposed, union
+from jaxcd.graphs import bitsets
+from jaxcd.graphs.bitsets import Parents, members, reach, transposed, union
 from jaxcd.graphs.hierarchy import Hierarchy
 
 
@@ -82,7 +83,7 @@ def _dags(size: int) -> list[Parents]:
 
 def _unlinked(dag: Parents) -> list[int]:
     """The sets without an edge inside, which can be a node's parents without a triangle."""
-    return [nodes for nodes in subsets((1 << len(dag)) - 1) if not union(dag, nodes) & nodes]
+    return [nodes for nodes in reversed(range(1 << len(dag))) if not union(dag, nodes) & nodes]
 
 
 def _drafts(dag: Parents, num_measured: int) -> Iterator[dict[int, int]]:
@@ -93,7 +94,7 @@ def _drafts(dag: Parents, num_measured: int) -> Iterator[dict[int, int]]:
     rest over the covers and the sets that lie inside none.
     """
     homes = [home for home in _unlinked(dag) if home]
-    links = [up | down for up, down in zip(dag, transposed(dag), strict=True)]
+    links = bitsets.neighbours(dag)
     least = {home: max(home.bit_count() + 1 - dag.count(home), 0) for home in homes}
     # The measured neighbours that a cover needs beside its latent ones.
     wanted = {home: 2 * home.bit_count() + 2 - union(links, home).bit_count() for home in homes}
@@ -145,7 +146,7 @@ def _pattern(hierarchy: Hierarchy) -> list[Sequence[int]]:
     """The skeleton and the colliders among the latents, after the atomic operator."""
     size = hierarchy.num_measured
     dag = [causes >> size for causes in hierarchy.atomic()[size:]]
-    links = [up | down for up, down in zip(dag, transposed(dag), strict=True)]
+    links = bitsets.neighbours(dag)
     colliding = [
         sum(1 << cause for cause in members(causes) if causes & ~links[cause] != 1 << cause)
         for causes in dag

@@ -8,7 +8,7 @@ from jaxcd.errors import DataError, listing
 from jaxcd.graphs.bitsets import Parents, ancestry, as_matrix
 from jaxcd.graphs.equivalence import class_keys
 from jaxcd.graphs.graph import Graph
-from jaxcd.graphs.identification import NEAR_TIE
+from jaxcd.graphs.identification import NEAR_TIE, settled
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import costs
 from jaxcd.searches import annealing
@@ -20,6 +20,7 @@ from jaxcd.sem import estimation
 
 _RESTARTS = 200
 _SAME = 1e-5
+_MOST_TIES = 200
 # Above this many columns, ``auto`` stays with the answer of local search.
 _QUICK_PROOF = 24
 
@@ -35,9 +36,8 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
         problem, table = self.problem, self.problem.covariance
         masks = options.knowledge.edge_rules(table.columns, list(table.indicators))
         # The data say nothing of an edge between columns that were never seen together.
-        for pair in table.unseen_pairs:
-            ends = table.owners[list(map(table.names.index, pair))]
-            masks.allowed[ends, ends[::-1]] = masks.required[ends, ends[::-1]]
+        ends = tuple(table.owners[np.argwhere(table.unseen).T])
+        masks.allowed[ends] = masks.required[ends]
         self._families = nominal_families.of(problem, masks)
         # The score is this plus the sum of the local scores, which are zero without an edge.
         alone = estimation.of_graph(problem, Graph([]))
@@ -88,7 +88,8 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
         (winner, score), top = self.leaderboard.entries[0], self.options.top
         changes = np.array([self._families.toggles(*family)[1] for family in enumerate(winner)])
         np.fill_diagonal(changes, np.inf)
-        best = np.argsort(changes, axis=None)[: min(4 * top, changes.size - len(changes))]
+        count = max(4 * top, min((changes < NEAR_TIE).sum(), _MOST_TIES))
+        best = np.argsort(changes, axis=None)[: min(count, changes.size - len(changes))]
         moves = [[divmod(flat, len(winner))] for flat in best.tolist()]
         # A reversal is often the nearest rival, and decides whether an arrow is shown.
         turns = np.where(as_matrix(winner), np.abs(changes + changes.T), 0)
@@ -103,17 +104,17 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
         self._enter(rivals)
 
         classes: dict[bytes, Parents] = {}
-        table, found = self._families.tables.table, []
-        for dag, _ in self.leaderboard.entries:
-            if len(classes) <= top:
-                key = class_keys(as_matrix(dag)[None], table[:, None] != table).tobytes()
-                classes.setdefault(key, dag)
-        for graph in (self._graph(as_matrix(dag)) for dag in classes.values()):
-            estimate = plain = estimation.of_graph(self.original, graph)
-            if pearson.covariance is not self.original.covariance:
-                plain = estimation.of_graph(pearson, graph)
-            found.append(Finalist(graph, estimate, plain.discrepancy))
-        return found
+        table = self.problem.covariance
+        told = settled(table.targets, table.columns)
+        for dag, value in self.leaderboard.entries:
+            if len(classes) <= top or value < score + NEAR_TIE:
+                classes.setdefault(class_keys(as_matrix(dag)[None], told).tobytes(), dag)
+        graphs = [self._graph(as_matrix(dag)) for dag in classes.values()]
+        self.further_ties = graphs[top + 1 :]
+        return [
+            self.finalist(graph, estimation.of_graph(self.original, graph), pearson)
+            for graph in graphs[: top + 1]
+        ]
 
     def remark(self) -> str:
         """Which variables have as many parents as so few rows allow."""

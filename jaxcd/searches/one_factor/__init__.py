@@ -41,22 +41,19 @@ class OneFactorSearch(OneFactorSpace):
             # optax and equinox are slow to import.
             from jaxcd.searches.one_factor import continuous
 
-            self.traces = continuous.run(self, self.options.seed, *self.options.relaxation)
-        elif size <= _QUICK_PROOF or self.method == "exhaustive":
-            super().run()
-            self._regroup(monitor.work - self._local_work + self.budgets()[0])
+            self.traces = continuous.run(self)
+            return
+        local, proof = self.budgets()
+        self._local_phase(local)
+        before = monitor.work
+        if size <= _QUICK_PROOF or self.method == "exhaustive":
+            self._proof_phase(proof)
+            self._regroup(monitor.work - before + local)
         else:
-            local, proof = self.budgets()
-            with monitor.phase(local):
-                self.search_locally()
             self._regroup(local)
             # Misfit is also what defeats the bounds, so the proof gives up the time that this took.
-            saved = costs.REGROUPING_SHARE * (monitor.work - self._local_work)
-            if proof:
-                with monitor.phase(
-                    monitor.work + max(proof - saved, min(proof, costs.LEAST_PROOF))
-                ):
-                    self.prove()
+            saved = costs.REGROUPING_SHARE * (monitor.work - before)
+            self._proof_phase(max(proof - saved, min(proof, costs.LEAST_PROOF)))
 
     def budgets(self) -> tuple[float, float]:
         """Exhaustive search needs no start, and a large table gets only a brief try at a proof."""
@@ -69,21 +66,16 @@ class OneFactorSearch(OneFactorSpace):
         proof = costs.PROOF if size <= branch_and_bound.MAX_UNLIMITED else costs.LONG_SHOT_PROOF
         return local, proof * (size <= partitions.MAX_VARIABLES)
 
-    _local_work = 0.0
-
     def search_locally(self) -> None:
         """Climb from the best few clusterings of the variables."""
         self.monitor.stage, self._climbs = "local search", Climbs(self)
-        try:
-            self._climbs.from_clusterings(self.options.start)
-        finally:
-            self._local_work = self.monitor.work
+        self._climbs.from_clusterings(self.options.start)
 
     def prove(self) -> None:
         """Fit or exclude every structure."""
         if self.method == "exhaustive":
             exhaustive.run(self)
-        else:
+        elif self.leaderboard.entries:
             branch_and_bound.run(self, self._proof)
 
     def _regroup(self, budget: float) -> None:

@@ -135,10 +135,11 @@ def _fit_dags(space: OneFactorSpace, size: int, batch: Survivors, free: Fitted) 
     penalty, count = space.edge_price, len(batch.labels)
     pairs = np.array([(np.bincount(labels) == 2).sum() for labels in batch.labels])
     room = space.allowance + penalty * pairs
+    least = _misfit(space, free)
     if size <= 3:
         options = [equivalence_classes(size)] * count
     else:
-        (rows, dags), least = latent_dags.statements(size), _misfit(space, free)
+        rows, dags = latent_dags.statements(size)
         # A tree needs no separating set of two, and each further edge adds one member at most.
         spare = (room - least) // penalty - (size - 1)
         owner, which = np.nonzero(np.bitwise_count(rows[:, 2]) <= 1 + spare.clip(0)[:, None])
@@ -154,7 +155,7 @@ def _fit_dags(space: OneFactorSpace, size: int, batch: Survivors, free: Fitted) 
     owner = np.repeat(np.arange(count), list(map(len, options)))
     candidates = Structures(batch.labels[owner], np.concatenate(options))
     edges = candidates.dags.sum((1, 2))
-    hopeful = _misfit(space, free)[owner] + penalty * edges < room[owner]
+    hopeful = least[owner] + penalty * edges < room[owner]
     hopeful &= edges >= batch.edges[owner]
     if hopeful.any():
         space.enter(candidates.take(hopeful), STANDARD, free.moments.take(owner[hopeful]))

@@ -29,7 +29,7 @@ class Climbs:
     """The climbs of one search."""
 
     def __init__(self, space: OneFactorSpace) -> None:
-        self._space, self.generator = space, space.generator
+        self._space = space
         self._seen: set[bytes] = set()
         #: For each hopeful partition: its best score, and its fitted structures as a heap.
         self.summits: dict[bytes, float] = {}
@@ -57,7 +57,7 @@ class Climbs:
 
         def best_neighbour(current: Fitted, idle: int) -> Fitted | None:
             nonlocal labels
-            near = Neighbourhood(self._space, current, _WIDTH * (1 + idle), self.generator)
+            near = Neighbourhood(self._space, current, _WIDTH * (1 + idle))
             candidates = list(near)
             if idle == 1 or not np.array_equal(near.labels, labels):
                 candidates += self._fresh_dags(current, near)
@@ -68,7 +68,7 @@ class Climbs:
 
     def link(self, free: Fitted) -> None:
         """Try latent DAGs for a partition that was fitted without one."""
-        near = Neighbourhood(self._space, free, 0, self.generator)
+        near = Neighbourhood(self._space, free, 0)
         self._best(near, near.reorderings(near.correlation))
 
     def relink(self, partition: bytes, patience: int) -> None:
@@ -81,14 +81,12 @@ class Climbs:
             if not waiting:
                 return
             _, _, batch, index = heappop(waiting)
-            near = Neighbourhood(
-                self._space, current := batch.take([index]), _WIDTH, self.generator
-            )
+            near = Neighbourhood(self._space, current := batch.take([index]), _WIDTH)
             self._best(near, [*near.links(), *near.reorderings(self._unrestricted(current, near))])
 
     def _fresh_dags(self, current: Fitted, near: Neighbourhood) -> Iterator[Candidate]:
         """Latent DAGs found anew, from the correlations of unrestricted latents."""
-        for dag in proposed_dags(self._unrestricted(current, near), self._space, self.generator):
+        for dag in proposed_dags(self._unrestricted(current, near), self._space):
             yield Candidate(near.labels, dag, np.arange(near.size))
 
     def _unrestricted(self, current: Fitted, near: Neighbourhood) -> np.ndarray:

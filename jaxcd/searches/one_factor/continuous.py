@@ -26,11 +26,10 @@ _ROUND = 64
 _CLOSER_LOOK = 8
 
 
-def run(
-    space: OneFactorSpace, seed: int, optimiser: Any, restarts: int | None, steps: int | None
-) -> pd.DataFrame:
+def run(space: OneFactorSpace) -> pd.DataFrame:
     """Enter the rounded restarts. Returns the loss and the violation of the best, step by step."""
     problem, monitor, size = space.problem, space.monitor, space.problem.num_measured
+    optimiser, restarts, steps = space.options.relaxation
     steps = DEFAULT_STEPS if steps is None else steps
     cost = steps * costs.relaxation_step(size)
     restarts = restarts or _default_restarts(size)
@@ -41,7 +40,7 @@ def run(
     pieces = int(cost * _ROUND / devices.batch_size(costs.RELAXATION_SLICE)) + 1
     stride = max(1, -(-steps // pieces))
     schedule = Schedule(steps, min_children=space.min_children)
-    keys = np.random.SeedSequence(seed).generate_state(2 * restarts).reshape(-1, 2)
+    keys = np.random.SeedSequence(space.options.seed).generate_state(2 * restarts).reshape(-1, 2)
     traces, best = pd.DataFrame(columns=gumbel.Info._fields), np.inf
 
     def mapped(kernel: Any, static: tuple, rows: Any, count: int, *shared: Any) -> Any:

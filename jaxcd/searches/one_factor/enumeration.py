@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxcd.graphs.equivalence import class_keys, distinct_rows
+from jaxcd.searches.frontiers import bits
 
 #: The number of Markov equivalence classes on 0, 1, 2, ... labelled nodes (Gillispie and
 #: Perlman, 2002).
@@ -62,7 +63,7 @@ def equivalence_classes(num_nodes: int) -> Bool[np.ndarray, "classes nodes nodes
     """One DAG from each Markov equivalence class on labelled nodes."""
     causes, effects = np.triu_indices(num_nodes, 1)
     ordered = np.zeros((2 ** len(causes), num_nodes, num_nodes), bool)
-    ordered[:, causes, effects] = np.arange(len(ordered))[:, None] >> np.arange(len(causes)) & 1
+    ordered[:, causes, effects] = bits(np.arange(len(ordered)), len(causes))
     orders = map(list, permutations(range(num_nodes)))
     dags = np.concatenate([ordered[:, order][:, :, order] for order in orders])
     return dags[distinct_rows(class_keys(dags))]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.graphs.bitsets import ancestry, as_matrix, as_set, equivalent, from_matrix, is_acyclic
+from jaxcd.graphs.bitsets import ancestry, as_matrix, equivalent, from_matrix, is_acyclic
 from jaxcd.searches import order_search
 from jaxcd.searches.one_factor import reorderings
 from jaxcd.searches.one_factor.space import Fitted, OneFactorSpace
@@ -25,12 +25,12 @@ class Candidate(NamedTuple):
 
 
 def proposed_dags(
-    correlation: np.ndarray, space: OneFactorSpace, generator: np.random.Generator
+    correlation: np.ndarray, space: OneFactorSpace
 ) -> Iterator[Bool[np.ndarray, "latents latents"]]:
     """``order_search.proposed_dags``, within the budget."""
     weight, restarts = space.problem.num_samples, 1 + len(correlation) // 3
     for dag, work in order_search.proposed_dags(
-        correlation, weight, space.edge_price, generator, restarts
+        correlation, weight, space.edge_price, space.generator, restarts
     ):
         space.monitor.charge(work)
         yield dag
@@ -39,15 +39,13 @@ def proposed_dags(
 class Neighbourhood:
     """The moves from one fit. ``width`` is how many to offer of each kind."""
 
-    def __init__(
-        self, space: OneFactorSpace, current: Fitted, width: int, generator: np.random.Generator
-    ) -> None:
-        self._space, self._width, self._generator = space, width, generator
+    def __init__(self, space: OneFactorSpace, current: Fitted, width: int) -> None:
+        self._space, self._width, self._generator = space, width, space.generator
         self.labels = current.structures.labels[0]
         self.size = int(self.labels.max()) + 1
         (_, dags), moments = current.padded(self.size)[:2]
         units = [1 << latent for latent in range(self.size)]
-        self.dag = as_matrix(equivalent(from_matrix(dags[0]), units, generator))
+        self.dag = as_matrix(equivalent(from_matrix(dags[0]), units, space.generator))
         self.loadings, self.noise, self.correlation = (part[0] for part in moments)
         self._same = np.arange(self.size)
         self._counts = np.bincount(self.labels)
@@ -176,12 +174,12 @@ class Neighbourhood:
         labels, kept = self._relabelled(self.labels == gone, homes).labels, self._same != gone
         return Candidate(labels - (labels > gone), dag[np.ix_(kept, kept)], self._same[kept])
 
-    def _changes(self, dag: np.ndarray, node: int) -> Float[np.ndarray, " latents"]:
-        """A guess at what adding or dropping each parent does to the score."""
+    def _changes(self) -> Float[np.ndarray, "latents latents"]:
+        """A guess at what adding or dropping each edge does to the score."""
         scores = order_search.Families(order_search.shrunk(self._expected), 1, 0)
-        change = scores.toggles(node, as_set(np.flatnonzero(dag[:, node])))[1]
-        change[node] = np.inf
-        return change
+        changes = np.array([scores.toggles(*one)[1] for one in enumerate(from_matrix(self.dag))])
+        np.fill_diagonal(changes, np.inf)
+        return changes.T
 
     def _edited(self, *cells: tuple[int, int]) -> np.ndarray:
         dag = self.dag.copy()
@@ -190,7 +188,7 @@ class Neighbourhood:
         return dag
 
     def _toggles(self) -> Iterator[np.ndarray]:
-        gains = -np.array([self._changes(self.dag, node) for node in range(self.size)]).T
+        gains = -self._changes()
         drops = _ranked(np.where(self.dag, gains, -np.inf))
         adds = _ranked(np.where(self.dag | ancestry(self.dag).T, -np.inf, gains))
         for cells in (drops, adds):

@@ -23,7 +23,7 @@ def are_better(searched: OneFactorSpace, space: OneFactorSpace) -> bool:
     """Search briefly in a ``space`` that allows pairs, and say whether one clearly wins."""
     with suppress(KeyboardInterrupt), space.monitor.phase(costs.TWO_ITEM_CHECK):
         # More latents may need another compilation, so closed forms go first.
-        start = _promising(space, searched.leader.structures.labels[0], space.generator)
+        start = _promising(space, searched.leader.structures.labels[0])
         if start is not None:
             climbs = Climbs(space)
             climbs.climb(space.enter(saturated(start[None]), FROM_SCRATCH))
@@ -32,11 +32,9 @@ def are_better(searched: OneFactorSpace, space: OneFactorSpace) -> bool:
     return gain >= _CLEARLY and 2 in np.bincount(space.leader.structures.labels[0])
 
 
-def _promising(
-    space: OneFactorSpace, labels: np.ndarray, generator: np.random.Generator
-) -> np.ndarray | None:
+def _promising(space: OneFactorSpace, labels: np.ndarray) -> np.ndarray | None:
     """The partition with a pair that has the best rough score, if that beats the given one's."""
-    sample, most = space.problem.correlation, space.max_latents
+    sample, most, generator = space.problem.correlation, space.max_latents, space.generator
     starts = clusterings.starts(sample, 2, most, space.grouping)
     found = {start.tobytes(): tabu.rough_score(space, start) for start in starts}
     wider = tabu.shaken(labels, min(int(labels.max()) + 2, most), 2, generator, 0)

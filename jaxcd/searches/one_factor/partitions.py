@@ -108,7 +108,7 @@ def _explore(space: OneFactorSpace, limits: Limits) -> list[_Steps]:
     size = space.problem.num_measured
     states, spent = np.array([2**size - 1]), np.zeros(1)
     layers, stored = [], 0
-    while len(states):
+    while states.any():
         counts = np.bitwise_count(states)
         least = (spent + space.least_cost[counts]).min()
         space.monitor.prove(space.floor + min(least, limits.allowance))
@@ -132,8 +132,6 @@ def _explore(space: OneFactorSpace, limits: Limits) -> list[_Steps]:
         ceiling = arrival[~onward].min(initial=np.inf)
         states = np.concatenate([states[~now], (steps.state ^ steps.cluster)[onward], [0]])
         spent = np.concatenate([spent[~now], arrival[onward], [ceiling]])
-        if not states.any():
-            break
     return layers
 
 

@@ -27,7 +27,7 @@ def run(space: OneFactorSpace, climbs: Climbs) -> None:
     monitor.stage = "regrouping"
     tried: set[bytes] = set()
     for _ in attempts(lambda: monitor.best, _IDLE_ROUNDS):
-        before, found = monitor.best, _walks(space, space.generator)
+        before, found = monitor.best, _walks(space)
         fresh = sorted(found.keys() - tried, key=lambda key: (found[key], key))[:_FITTED]
         if fresh:
             labels = np.array([np.frombuffer(key, np.int8) for key in fresh])
@@ -49,9 +49,9 @@ def run(space: OneFactorSpace, climbs: Climbs) -> None:
             climbs.relink(partition, _PATIENCE)
 
 
-def _walks(space: OneFactorSpace, generator: np.random.Generator) -> dict[bytes, float]:
+def _walks(space: OneFactorSpace) -> dict[bytes, float]:
     """The partitions that walks from random changes to the leader see, with their rough scores."""
-    labels = space.leader.structures.labels[0]
+    labels, generator = space.leader.structures.labels[0], space.generator
     counts = np.clip(int(labels.max()) + 1 + np.array(_WALKS), 2, space.max_latents).tolist()
     found: dict[bytes, float] = {}
     for count in counts:

@@ -152,6 +152,9 @@ def shaken(
 
 
 def _numbered(labels: np.ndarray) -> np.ndarray:
-    """The same partition, with its clusters in the order of their first members."""
+    """The same partition, with its clusters in the order of their first members.
+
+    ``Structures.canonical`` numbers a batch alike, and ``regrouping`` compares the two as keys.
+    """
     first = np.unique(labels, return_index=True)[1]
     return np.argsort(np.argsort(first)).astype(np.int8)[labels]

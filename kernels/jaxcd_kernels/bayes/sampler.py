@@ -116,7 +116,7 @@ def update_values(
         ((1 + conditions) * size, noise.PER_GAMMA),
         (conditions, size),
     )
-    spread = state.local_variance * (state.global_variance * state.noise_variance)[None]
+    spread = state.weight_variance
     shapes = prior.noise_shape + state.adjacency.sum(1)[None] / 2
     rate = prior.noise_rate / state.noise_variance + (state.weights**2 / (2 * spread)).sum(1)
     if design is not None:

@@ -29,7 +29,7 @@ class Prior(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that a chain needs to go on. An edge's prior variance is noise * global * local."""
+    """All that a chain needs to go on."""
 
     latent: Float[Array, "rows nodes"]
     order: Int[Array, " nodes"]
@@ -41,6 +41,11 @@ class State(NamedTuple):
     edge_probability: Float[Array, ""]
     #: The probability of an edge into each hub, and 0 for any other node.
     hub_probability: Float[Array, " nodes"]
+
+    @property
+    def weight_variance(self) -> Float[Array, "nodes nodes"]:
+        """The prior variance of each edge's weight."""
+        return self.local_variance * (self.global_variance * self.noise_variance)[None]
 
 
 def init(

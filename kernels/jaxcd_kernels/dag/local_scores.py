@@ -74,7 +74,7 @@ class Regressions(NamedTuple):
 
 
 def regressions(
-    data: Correlations, adjacency: Bool[Array, "batch nodes nodes"], volumes: bool = True
+    data: Correlations, adjacency: Bool[Array, "batch nodes nodes"], volumes: bool
 ) -> Regressions:
     """All the regressions of a block of graphs. Without ``volumes``, that field is meaningless."""
     sets, size = _parent_sets(adjacency), adjacency.shape[1]

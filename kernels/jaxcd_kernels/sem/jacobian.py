@@ -122,3 +122,12 @@ def _rank(matrix: Array, num_rows: Array) -> Array:
         return reduced, rank + (pivot > 0)
 
     return lax.fori_loop(0, num_rows, eliminate, (matrix, jnp.int32(0)))[1]
+
+
+def dimensions(
+    num_measured: int, max_edges: int, adjacency: Bool[Array, "batch nodes nodes"]
+) -> Int[Array, " batch"]:
+    """The ``dimension`` of each graph."""
+    return jax.vmap(lambda one: dimension(one, num_measured=num_measured, max_edges=max_edges))(
+        adjacency
+    )

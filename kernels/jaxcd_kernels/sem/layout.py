@@ -59,6 +59,10 @@ class Layout(NamedTuple):
         """The numbers that describe one graph: its parameters and its possible edges."""
         return self.size + self.num_nodes * self.num_core
 
+    def split_loadings(self, stored: Array) -> list[Array]:
+        """The loadings on the core, and those on common causes."""
+        return jnp.split(stored, [self.width - self.num_shared], axis=1)
+
     def split(self, parents: Any) -> tuple[Any, Any]:
         """Each node's parents in the core, and each leaf's among the common causes."""
         core, leaves = self.num_core, self.num_leaves
@@ -159,7 +163,7 @@ def path_model(
     """
     free = structure(layout, parents, position.dtype)
     core, loadings, leaf_noise = unpack(layout, position)
-    loadings, shared = jnp.split(loadings, [layout.width - layout.num_shared], axis=1)
+    loadings, shared = layout.split_loadings(loadings)
     eye = identity(core)
     used = free.core_on_noise.sum(0) + free.leaf_on_noise.sum(0) > 1
     noise = (core * eye).sum(1)

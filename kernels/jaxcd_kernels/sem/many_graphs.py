@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -20,8 +19,8 @@ OBSERVED, ONE_FACTOR, FACTOR, DENSE = range(4)
 # The lanes of a GPU in units of those of one core, and the most parameters in all of them.
 _GPU_LANES, _GPU_PARAMETERS = 512, 2**23
 _QUEUED_STARTS = 6
-# Two fits this close in twice the log-likelihood found the same optimum.
-_SAME_OPTIMUM = 0.01
+#: Two fits this close in twice the log-likelihood found the same optimum.
+SAME_OPTIMUM = 0.01
 
 
 class Evaluated(NamedTuple):
@@ -45,7 +44,7 @@ def policy(
     xp = count.__array_namespace__()
     finest = float(xp.finfo(count.dtype).eps) ** 0.83
     tolerance = xp.maximum(precision / xp.maximum(count, 200), finest)
-    same = xp.maximum(_SAME_OPTIMUM / count, 20 * finest)
+    same = xp.maximum(SAME_OPTIMUM / count, 20 * finest)
     return Policy(
         first_starts, per_dissent, most_starts, same, tolerance, final_steps, -xp.inf, finest
     )
@@ -126,9 +125,7 @@ def _ranks(layout: Layout, adjacency: Array, wanted: Array) -> Array:
     limits = sorted({min(most, 2 * layout.num_nodes), most})
 
     def ranks(limit: int, some: Array) -> Array:
-        return jax.vmap(partial(jacobian.dimension, num_measured=size, max_edges=limit))(
-            adjacency[some]
-        )
+        return jacobian.dimensions(size, limit, adjacency[some])
 
     cells, widest = (2**16, 16) if for_cpu() else (2**24, 2**12)
     lanes = [max(1, min(cells // (limit + size) ** 2, len(wanted), widest)) for limit in limits]

@@ -82,7 +82,7 @@ def straightened(
         return position
     core, stored, noise = unpack(layout, position)
     contrasts = Contrasts.of(free, core_effects(free, core)[1])
-    loadings, shared = _split(layout, stored)
+    loadings, shared = layout.split_loadings(stored)
     loadings = (contrasts.to_loadings if undo else contrasts.from_loadings)(loadings)
     return pack(Parameters(core, jnp.concatenate([loadings, shared], axis=1), noise))
 
@@ -92,7 +92,7 @@ def slack(
 ) -> Float[Array, " lanes"]:
     """The smallest noise variance, as a share of its variable's unexplained variance."""
     core, stored, noise = unpack(layout, position)
-    mixing, shared = core_effects(free, core)[1], free.shared * _split(layout, stored)[1]
+    mixing, shared = core_effects(free, core)[1], free.shared * layout.split_loadings(stored)[1]
     # A leaf's noise includes what its partners' noises do not tell of their common causes.
     told = shared**2 / (noise**2 + sample.floor[: layout.num_leaves, None])[:, None]
     own = noise**2 + summed(shared**2 / (1 + summed(told)[None] - told), 1)
@@ -170,7 +170,7 @@ def factor(
     """
     core, stored, noise = unpack(layout, position)
     paths, mixing = core_effects(free, core)
-    contrasts, (own, shared) = Contrasts.of(free, mixing), _split(layout, stored)
+    contrasts, (own, shared) = Contrasts.of(free, mixing), layout.split_loadings(stored)
     loadings = own if layout.single_parent else contrasts.to_loadings(own)
     on_value, effects = (
         free.leaf_on_value * loadings,
@@ -265,7 +265,7 @@ def exact(
         structure(layout, parents, position.dtype),
         unpack(layout, position),
     )
-    loadings, shared = _split(layout, stored)
+    loadings, shared = layout.split_loadings(stored)
     effects = _effects(layout, free, loadings, shared, core_effects(free, core)[1])
     common, floor = matmul(effects, transpose(effects)), sample.floor[:, None]
     values = []
@@ -273,11 +273,6 @@ def exact(
         precision, log_det = invert(common + identity(common) * variance[None])
         values.append(log_det + row_dot(precision, sample.correlation[:, :, None]).sum(0))
     return jnp.fmin(*values)
-
-
-def _split(layout: Layout, stored: Array) -> list[Array]:
-    """The loadings on the core, and those on common causes."""
-    return jnp.split(stored, [layout.width - layout.num_shared], axis=1)
 
 
 def _effects(
