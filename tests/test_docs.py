@@ -16,6 +16,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_examples_run(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -26,6 +27,7 @@ def test_the_python_examples_run(page, capsys, tmp_path, monkeypatch):
     assert all(text in output for text in PRINTED.get(page.name, ()))
 
 
+@pytest.mark.slow
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in blocks(ROOT / "docs" / "files.md", "sh")[0].splitlines():

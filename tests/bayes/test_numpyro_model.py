@@ -18,6 +18,7 @@ def table():
     return simulate.copula_data(TRUTH, 60, seed=3)
 
 
+@pytest.mark.slow
 def test_the_kernel_runs_with_vectorised_chains_and_agrees_with_sample(table, capsys):
     chains = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
     mcmc = MCMC(bayes.DagGibbs(), num_warmup=200, num_samples=2000, **chains)
@@ -50,6 +51,7 @@ def test_too_few_slots_are_reported():
     assert info.truncated and state.adjacency.sum(0).max() == 2
 
 
+@pytest.mark.slow
 def test_on_a_fixed_graph_the_weights_match_nuts(table, x64):
     latent, adjacency = (
         ((table - table.mean()) / table.std(ddof=0)).to_numpy(),

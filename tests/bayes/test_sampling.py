@@ -78,6 +78,7 @@ def enumerated(values, generator, hubs, set_cells=None):
     return {edges: weight / weights.total() for edges, weight in weights.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("experiment", [False, True])
 def test_graph_probabilities_match_enumeration(table, generator, experiment):
     cells = None
@@ -101,6 +102,7 @@ def test_graph_probabilities_match_enumeration(table, generator, experiment):
     assert identified(posterior.map_graph(), posterior.assumed) == classes.most_common(1)[0][0]
 
 
+@pytest.mark.slow
 def test_without_evidence_edges_have_their_prior_probability(table):
     # No row has two values, so the ranks say nothing about any pair.
     apart = table.where(np.arange(ROWS)[:, None] == np.arange(4) * 2).fillna(
@@ -166,6 +168,7 @@ def test_a_hub_is_where_chains_start_and_noise_is_not():
         assert ((states.hub_probability[0] > 0) == edges.any(0)).all()
 
 
+@pytest.mark.slow
 def test_a_hidden_cause_is_reported_in_place_of_edges(tmp_path):
     items = [f"x{number}" for number in range(1, 6)]
     truth = Graph([*(("h", item) for item in items), ("x6", "x7")], latents=["h"])
@@ -179,6 +182,7 @@ def test_a_hidden_cause_is_reported_in_place_of_edges(tmp_path):
     assert "x1, x2, x3, x4, x5" in str(posterior)
 
 
+@pytest.mark.slow
 def test_a_large_shift_of_a_skewed_cause_directs_its_edges_and_joins_no_effects(tmp_path):
     truth = Graph([("a", "b"), ("a", "c"), ("c", "d")])
     data = perturbed(truth, ["a"], 150, 0, shift=4, skewed=True)
@@ -249,6 +253,7 @@ def test_a_tie_for_the_map_graph_is_broken_alike_in_every_process():
     assert len(found) == 1
 
 
+@pytest.mark.slow
 def test_shorter_slices_of_sweeps_give_the_same_draws(messy, monkeypatch):
     whole = jaxcd.sample(messy, **SHORT)
     monkeypatch.setattr("jaxcd.runtime.costs.SWEEPS_SLICE", 0)

@@ -62,6 +62,7 @@ def test_nothing_may_cause_it():
         jaxcd.sample(sites(), kinds=SITE, knowledge=Knowledge(required=[("p", "site")]))
 
 
+@pytest.mark.slow
 def test_the_posterior_finds_them_too():
     posterior = jaxcd.sample(data := sites(), kinds=SITE, draws=500)
     assert skeleton(posterior.median_graph()) == TRUTH
@@ -71,6 +72,7 @@ def test_the_posterior_finds_them_too():
     assert posterior.total_effects().loc["site", "r"].isna().tolist() == [False] + [True] * 6
 
 
+@pytest.mark.slow
 def test_the_probability_of_its_edge_matches_integration(generator):
     data = sites(60, 0.62)[["site", "p"]]
     design = pd.get_dummies(data.site).astype(float)
@@ -87,6 +89,7 @@ def test_the_probability_of_its_edge_matches_integration(generator):
     assert posterior.edge_probability.at["site", "p"] == pytest.approx(odds / (1 + odds), abs=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["search", "--model", "observed"], ["sample", "--draws", "500"]])
 def test_the_command_line_writes_every_file(words, tmp_path):
     sites().to_csv(tmp_path / "sites.csv", index=False)

@@ -53,6 +53,7 @@ def test_a_large_sample_keeps_only_effects_above_the_floor(size, found):
     assert jaxcd.score(data, graphs, criterion="auto", min_effect=0).score.argmin() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", simulate.SURVEY_KINDS)
 def test_long_scales_stay_whole(kind):
     surveys = [simulate.survey([8, 8], 500, kind=kind, seed=seed) for seed in range(5)]
@@ -72,6 +73,7 @@ def test_noise_has_no_edges(generator):
     assert len(jaxcd.search(generator.normal(size=(500, 30)), model="observed").graph.edges) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["likert", "gaps", "sparse"])
 @pytest.mark.parametrize(
     ("model", "method"),
@@ -116,6 +118,7 @@ def test_full_information_checks_the_finalists(holzinger, generator):
     assert "is better by 3.0" in " ".join(str(replace(result, alternatives=(rival,))).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["continuous", "likert"])
 def test_two_forms_with_common_items_give_the_truth_and_no_proof(kind):
     truth, data = simulate.survey([8, 8], 2000, kind=kind)
@@ -127,6 +130,7 @@ def test_two_forms_with_common_items_give_the_truth_and_no_proof(kind):
     assert "never seen together" in " ".join(str(result).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[2, 2, 4], [2, 2, 3, 3], [2] * 4])
 def test_two_item_factors_are_named_first(sizes):
     truth, data = simulate.survey(sizes, 600)

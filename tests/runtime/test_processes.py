@@ -42,6 +42,7 @@ def answer(outcome):
     return json.loads(outcome[0].splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_devices_and_processes_share_the_work_and_agree():
     (alone,) = map(answer, launch([]))
     (four,) = map(answer, launch([], JAX_NUM_CPU_DEVICES="4"))
@@ -54,6 +55,7 @@ def test_devices_and_processes_share_the_work_and_agree():
     assert alone["fitted"] == four["fitted"] == 1000 and [p["fitted"] for p in pair] == [500, 500]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["dies", "differs"])
 def test_a_fault_in_one_process_stops_the_other_without_an_answer(fault):
     for output, errors, status in two_processes(fault):

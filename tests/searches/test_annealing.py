@@ -62,6 +62,7 @@ def test_the_updates_of_a_walk_stay_precise(x64, generator):
         )
 
 
+@pytest.mark.slow
 def test_a_wide_table_gives_its_pairs_and_little_else(tmp_path):
     pairs, data = wide_pairs(44, 300, 10, 0)
     jaxcd.search(data, model="observed").save(tmp_path / "wide")

@@ -51,6 +51,7 @@ def test_exact_equals_exhaustive(kind, size, min_children, criterion):
     assert exact.exact and exact.score == pytest.approx(every.score, abs=0.002) == exact.lower_bound
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["auto", "bic"])
 @settings(max_examples=10)
 @given(st.sampled_from(KINDS), st.sampled_from([(9, 3), (7, 2)]), st.integers(0, 999))

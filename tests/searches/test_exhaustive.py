@@ -22,6 +22,7 @@ def test_holzinger(holzinger):
     np.testing.assert_allclose(rescored - result.bic, [o.delta_bic for o in others], atol=0.002)
 
 
+@pytest.mark.slow
 def test_political_democracy(shared):
     data = pd.read_csv(shared / "data" / "political_democracy.csv")
     result = jaxcd.search(data, method="exhaustive")

@@ -21,6 +21,7 @@ def test_a_start_reproduces_the_correlations_that_a_dag_allows(generator):
         np.testing.assert_allclose(part, expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_greedy_matches_the_truth_and_claims_no_proof():
     truth = simulate.one_factor_graph(24, 6, seed=7)
     data = simulate.data(truth, 1000, seed=7)
@@ -29,6 +30,7 @@ def test_greedy_matches_the_truth_and_claims_no_proof():
     assert result.lower_bound < result.bic <= result.alternatives[0].bic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bfi", "harman"])
 def test_real_questionnaires_beat_their_textbook_models(name, shared, generator):
     if name == "bfi":

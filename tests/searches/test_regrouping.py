@@ -33,6 +33,7 @@ def test_reorderings_of_a_chain_are_dags_that_hold_its_links(generator):
     assert linked[:, chain].all() and (linked == (chain | chain.T)).all((1, 2)).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "known"), [(15, 125784.05), (20, 163749.2)])
 def test_seeds_agree_on_bfi(shared, size, known):
     data = pd.read_csv(shared / "data" / "bfi.csv").iloc[:, 1 : 1 + size].dropna()

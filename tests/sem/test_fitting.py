@@ -40,6 +40,7 @@ def test_covariances_are_reported_as_written(holzinger, three_factors, tmp_path)
     assert "residual correlation  0.39" in str(fit) and "x7 ~~ x8" in fit.graph.to_lavaan()
 
 
+@pytest.mark.slow
 def test_every_reference_model(shared, lavaan_models, unoptimised):
     for model in lavaan_models:
         table = pd.read_csv(shared / "data" / model["data_file"])

@@ -102,6 +102,7 @@ def test_a_link_between_columns_never_seen_together_is_refused():
         jaxcd.fit(data, Graph.from_lavaan(ONE.to_lavaan() + "x1 ~~ x2"))
 
 
+@pytest.mark.slow
 def test_a_column_seen_in_few_rows_is_usable():
     for seed, sizes in enumerate(([3, 3, 3], [3, 3, 3], [15, 15, 15])):
         truth, data = simulate.survey(sizes, 2000, seed=seed)
@@ -124,6 +125,7 @@ def test_a_selection_is_fitted_from_its_own_rows(holzinger):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["likert", "binary", "heavy_tails", "planned"])
 def test_robust_tests_and_errors_are_calibrated(kind):
     tests, errors = [], []

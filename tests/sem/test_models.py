@@ -28,6 +28,7 @@ def row(fit, cause, effect):
     return fit.parameters.set_index(["cause", "effect"]).sort_index().loc[cause, effect]
 
 
+@pytest.mark.slow
 def test_every_reference_model(shared):
     for model in json.loads((shared / "reference" / "lavaan_sem.json").read_text())["models"][:-1]:
         graph, options = Graph.from_lavaan(model["syntax"]), {}
@@ -129,6 +130,7 @@ def test_a_constrained_fit_stays_proper():
         fitted(data, "x1 ~~ 1*x1 + 2*x2; x2 ~~ 1*x2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pairs", [["12", "23", "34", "14"], ["12", "23", "13", "34"]])
 def test_strong_covariances_in_a_cycle_are_reached(pairs):
     matrix = np.eye(4)
@@ -165,6 +167,7 @@ def test_the_dimension_with_covariances_is_the_rank_of_the_jacobian(seed):
     assert jaxcd.score(data, adjacency, covariances=pairs).dimension.tolist() == expected
 
 
+@pytest.mark.slow
 def test_every_route_agrees_on_mixed_graphs(holzinger):
     adjacency = np.concatenate([candidates.general(6, 9, 3, 1), np.zeros((2, 13, 13), bool)])
     adjacency[6:, :9, :9] = candidates.observed(2, 9, 0)

@@ -84,6 +84,7 @@ def test_changes_terms_and_the_soft_score_agree_with_score(criterion, seed, dens
     assert np.isfinite(changes).tolist() == dags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "density"), [(20, 0.8), (100, 0.08)])
 def test_float32_changes_are_right_at_the_stated_limits(size, density, generator):
     turn = np.linalg.qr(generator.normal(size=(size, size)))[0]

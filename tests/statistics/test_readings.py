@@ -29,6 +29,7 @@ def test_search_leaves_two_effects_apart(cause, shift, confounded):
     assert sum(skeleton(jaxcd.search(one, model="observed").graph) == truth for one in tables) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", [(0, 1), "cut"], ids=str)
 def test_sample_leaves_two_effects_apart_unless_told_the_wrong_kind(cause):
     data = two_effects(cause, 2 if cause != "cut" else 1, 0)

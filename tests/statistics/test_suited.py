@@ -35,6 +35,7 @@ def test_mixed_columns_give_the_correlations_of_their_gaussians(gaps):
     np.testing.assert_allclose(found.covariance.correlation, 0.5 + 0.5 * np.eye(4), atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [0, 0.2])
 def test_the_influences_predict_the_variance_over_samples(gaps):
     kinds = {"x3": "ordinal", "x4": "ordinal"}

@@ -135,6 +135,7 @@ def drift(*left_out, size=5, count=20_000, sweeps=5):
     return max(abs(stats.ttest_rel(after[name], before[name]).statistic) for name in before)
 
 
+@pytest.mark.slow
 def test_sweeps_keep_the_joint_distribution_and_need_each_hastings_term():
     assert drift() < 3.5 < drift("column", sweeps=3)
     assert min(drift("hubs", sweeps=1), drift("experiments", sweeps=1)) > 3.5
