@@ -53,10 +53,7 @@ def sachs(options: Namespace) -> Iterator[Row]:
     edges = pd.read_csv(options.data / "data" / "sachs_graph_17.csv").to_numpy()
     real = jaxcd.Graph(edges, measured=list(data.columns[:-1])).to_adjacency()
     data = data.fillna({"target": ""})
-    batched = data.assign(batch=pd.Categorical(data["target"].replace("", "none")))
-    took, result = clock(partial(_search, batched))
-    beside = peers.marks(result.cpdag(), [*data.columns[:-1], "batch"])[:-1, :-1]
-    for name, seconds, ends in (("search, with batches", took, beside), *_answers(data)):
+    for name, seconds, ends in _answers(data):
         arrows, links = ends & ~ends.T, np.triu(ends | ends.T)
         yield {
             "method": name,

@@ -10,9 +10,9 @@ from jaxtyping import Bool, Float
 from scipy.special import ndtri
 
 from jaxcd.bayes.target import Target
+from jaxcd.data.condition_scores import mixture_scores
 from jaxcd.data.covariance import Covariance, of_matrix
 from jaxcd.data.definiteness import standardise
-from jaxcd.data.interventions import mixture_scores
 from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.graphs.bitsets import as_matrix
 from jaxcd.runtime import processes

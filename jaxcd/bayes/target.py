@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.data import columns, interventions
+from jaxcd.data import columns, condition_scores, interventions
 from jaxcd.data import kinds as column_kinds
 from jaxcd.data.covariance import of_rows
 from jaxcd.data.observations import Observations
@@ -60,11 +60,9 @@ class Target(NamedTuple):
         set_cells: pd.DataFrame | None = None,
     ) -> "Target":
         """Read a table. A resumed run keeps its ``earlier`` readings of undeclared columns."""
-        table, names = (
-            Observations.of(frame, kinds, set_cells, every_level=True),
-            tuple(frame.columns),
-        )
-        values, nodes, indicators, declared, words, marks, _ = table
+        table = Observations.of(frame, kinds, set_cells, every_level=True)
+        table, names = table.without_side_effects() if by_rank else table, tuple(frame.columns)
+        values, nodes, indicators, declared, words, marks, *_ = table
         if len(nodes) > MAX_NODES:
             raise DataError(
                 f"The columns and the levels of {listing(indicators)} are {len(nodes):,} in "
@@ -100,7 +98,7 @@ class Target(NamedTuple):
         notes = [columns.coding_note(words), column_kinds.sentence(found), table.experiment_note]
         design = None if marks is None else _design(marks)
         if marks is not None:
-            scores[:, ranked] = interventions.mixture_scores(scores[:, ranked], marks)
+            scores[:, ranked] = condition_scores.mixture_scores(scores[:, ranked], marks)
             allowed[:, marks.all(0)] = required[:, marks.all(0)]
         return cls(
             names,

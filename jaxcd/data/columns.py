@@ -109,9 +109,15 @@ def coding_note(words: dict[str, tuple[str, ...]]) -> str:
     return f"Coded as 1: {', '.join(ones)}." * bool(ones)
 
 
+def trimmed(column: pd.Series) -> pd.Series:
+    """Text without its outer spaces. Empty text is missing, unless it was made a category."""
+    text = column.astype("string").str.strip()
+    return text if isinstance(column.dtype, pd.CategoricalDtype) else text.replace("", pd.NA)
+
+
 def folded(column: pd.Series) -> pd.Series:
     """Text without its case and outer spaces."""
-    return column.astype("string").str.strip().str.casefold().replace("", pd.NA)
+    return trimmed(column).str.casefold()
 
 
 def two_words(column: pd.Series) -> list[str]:

@@ -316,8 +316,8 @@ def summarise(
     if count < _FEWEST_WIDE:
         remark = f" ({dropped} incomplete rows dropped)" * bool(dropped)
         _check_enough_rows(count, table.names, remark)
-    values, margins = table.normal_scores() if ranks else (table.values, {})
-    result = _with_experiments(of_rows(values, table.names, wide=True), table.set_cells)
+    table, margins = table.normal_scores() if ranks else (table, {})
+    result = _with_experiments(of_rows(table.values, table.names, wide=True), table.set_cells)
     notes = (
         frame.attrs.get("note", ""),
         column_checks.coding_note(table.words),

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
-from scipy.special import ndtr, ndtri
 
 from jaxcd.data import columns
 from jaxcd.errors import DataError, check_distinct, check_known, listing
@@ -17,10 +16,6 @@ from jaxcd.errors import DataError, check_distinct, check_known, listing
 type Interventions = str | pd.DataFrame | ArrayLike | None
 
 _UNTREATED = ("", "none", "control", "observational")
-# The rows that draw a small condition towards the usual spread, and the least spread of any.
-_PRIOR_ROWS, _LEAST_SPREAD = 3, 0.05
-_FEWEST_SHARED = 5
-_STEPS, _SETTLED, _GRID, _MOST_MIXED = 300, 2e-4, 400, 200
 
 
 def split(
@@ -123,59 +118,3 @@ def sentence(set_cells: Bool[np.ndarray, "rows columns"], names: tuple[str, ...]
     """What was set, and in how many rows."""
     shown = listing(names[index] for index in np.flatnonzero(set_cells.any(0)))
     return f"Experiments set {shown} in {set_cells.any(1).sum():,} of the rows."
-
-
-def mixture_scores(
-    scores: Float[np.ndarray, "rows columns"], set_cells: Bool[np.ndarray, "rows any"]
-) -> Float[np.ndarray, "rows columns"]:
-    """Normal scores bent so that each condition is normal, with a mean and variance of its own.
-
-    Pooled over experiments a Gaussian is a mixture, and forcing that to be normal bends its
-    straight relations. The largest condition comes out standardised.
-    """
-    condition, result = conditions(set_cells), np.array(scores)
-    # The smallest of very many conditions count as one.
-    condition = np.minimum((-np.bincount(condition)).argsort().argsort(), _MOST_MIXED)[condition]
-    for column in result.T:
-        if (seen := ~np.isnan(column)).any():
-            column[seen] = _unpooled(column[seen], pd.factorize(condition[seen])[0])
-    return result
-
-
-def without_blind_shifts(
-    scores: Float[np.ndarray, "rows columns"], set_cells: Bool[np.ndarray, "rows any"]
-) -> Float[np.ndarray, "rows columns"]:
-    """Scores in which a condition is centred if it drove some effect clear of all other rows.
-
-    Ranks cannot tell how far such a column moved, and a wrong distance would make false edges.
-    """
-    condition, usual = conditions(set_cells), largest_condition(set_cells)
-    table = pd.DataFrame(scores)
-    result, centre = scores.copy(), table[usual].mean().to_numpy()
-    for number in np.flatnonzero(np.bincount(condition[~usual]) > 2 * _FEWEST_SHARED):
-        own, rest = table[members := condition == number], table[~members]
-        shared = np.minimum(own.le(rest.max()).sum(), own.ge(rest.min()).sum())
-        apart = (shared < _FEWEST_SHARED) & (own.count() > 2 * _FEWEST_SHARED)
-        if (apart & ~set_cells[members.argmax(), : len(apart)]).any():
-            result[members] += np.nan_to_num(centre - own.mean().to_numpy())
-    return result
-
-
-def _unpooled(scores: np.ndarray, condition: np.ndarray) -> np.ndarray:
-    counts, values = np.bincount(condition), scores
-    usual, extremes = counts.argmax(), ndtri(1 - 1 / (counts + 2))
-    for _ in range(_STEPS):
-        means = np.bincount(condition, values) / counts
-        squares = np.bincount(condition, (values - means[condition]) ** 2)
-        prior = _PRIOR_ROWS * squares.sum() / len(values)
-        spreads = np.maximum(np.sqrt((squares + prior) / (counts + _PRIOR_ROWS)), _LEAST_SPREAD)
-        means, spreads = (means - means[usual]) / spreads[usual], spreads / spreads[usual]
-        # Conditions that do not overlap could drift apart for ever, so they stay side by side.
-        reach = extremes[usual] + extremes * spreads
-        means = means.clip(-reach, reach)
-        grid = np.linspace((means - 6 * spreads).min(), (means + 6 * spreads).max(), _GRID)
-        shares = ndtr((grid[:, None] - means) / spreads) @ counts / len(values)
-        values, last = np.interp(scores, ndtri(shares.clip(1e-12, 1 - 1e-12)), grid), values
-        if np.abs(values - last).mean() < _SETTLED:
-            break
-    return values

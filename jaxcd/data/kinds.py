@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from jaxcd.data.columns import trimmed
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
 
 KINDS = ("continuous", "ordinal", "discrete", "nominal")
@@ -106,8 +107,7 @@ def indicated(column: pd.Series, indicators: Sequence[str]) -> Float[np.ndarray,
 
 def _labels(column: pd.Series) -> pd.Series:
     """A gap turns whole numbers into floats, which must name the same levels."""
-    text = column.astype("string").str.strip().replace("", pd.NA)
-    return text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    return trimmed(column).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def owners(

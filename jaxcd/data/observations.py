@@ -1,13 +1,15 @@
 """A table as rows of numbers, with what is needed to code further rows alike."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxcd.data import columns, interventions
+from jaxcd.data import columns, condition_scores, interventions
 from jaxcd.data import kinds as column_kinds
+from jaxcd.errors import listing
 
 _MARGIN_POINTS = 2000
 
@@ -23,6 +25,8 @@ class Observations(NamedTuple):
     set_cells: Bool[np.ndarray, "rows names"] | None
     #: The incomplete rows that were left out.
     dropped: int
+    #: The rows of the conditions that were centred for their side effects.
+    moved: Bool[np.ndarray, " rows"] | None = None
 
     @classmethod
     def of(
@@ -51,20 +55,55 @@ class Observations(NamedTuple):
         marks = interventions.cells(set_cells, names, ~unusable)
         return cls(values, names, indicators, declared, words, marks, dropped)
 
-    def normal_scores(self) -> tuple[np.ndarray, dict[str, Float[np.ndarray, "2 points"]]]:
+    def normal_scores(self) -> tuple["Observations", dict[str, Float[np.ndarray, "2 points"]]]:
         """The scores, and for each column some of its values beside their scores."""
-        scores, marks, margins = columns.normal_scores(self.values).copy(), self.set_cells, {}
-        scores = scores if marks is None else interventions.mixture_scores(scores, marks)
+        scores, marks, margins = self._scores(), self.set_cells, {}
         for name, raw, own in zip(self.names, self.values.T, scores.T, strict=True):
             levels, first = np.unique(raw, return_index=True)
             some = np.linspace(0, np.isfinite(levels).sum() - 1, _MARGIN_POINTS).astype(int)
             margins[name] = np.stack([levels, own[first]])[:, np.unique(some)]
-        if marks is not None:
-            own = scores[:, : len(self.names) - sum(map(len, self.indicators.values()))]
-            own[:] = interventions.without_blind_shifts(own, marks)
-        return scores, margins
+        if marks is None:
+            return self._replace(values=scores), margins
+        own = scores[:, : len(self.names) - sum(map(len, self.indicators.values()))]
+        moved, blind = self._side_effects(scores), condition_scores.blind_shifts(own, marks)
+        own[:] = condition_scores.centred(own, marks, moved | blind)
+        return self._replace(values=scores, moved=moved), margins
+
+    def without_side_effects(self) -> "Observations":
+        """Values whose ranks serve the sampler: centred scores, if some condition needs that."""
+        if (
+            self.set_cells is None
+            or not (moved := self._side_effects(scores := self._scores())).any()
+        ):
+            return self
+        return self._replace(
+            values=condition_scores.centred(scores, self.set_cells, moved), moved=moved
+        )
 
     @property
     def experiment_note(self) -> str:
-        """What experiments set, if anything."""
-        return "" if self.set_cells is None else interventions.sentence(self.set_cells, self.names)
+        """What experiments set, if anything, and which of them moved more than that."""
+        if self.set_cells is None:
+            return ""
+        note = interventions.sentence(self.set_cells, self.names)
+        if self.moved is None or not self.moved.any():
+            return note
+        targets = listing(compress(self.names, self.set_cells[self.moved].any(0)))
+        return (
+            f"{note} Those on {targets} also moved columns in ways that their targets do not "
+            "explain, so their rows were centred. Check that they set their targets' levels, since "
+            "the arrows rest on that."
+        )
+
+    def _scores(self) -> np.ndarray:
+        scores = columns.normal_scores(self.values).copy()
+        if self.set_cells is None:
+            return scores
+        return condition_scores.mixture_scores(scores, self.set_cells)
+
+    def _side_effects(self, scores: np.ndarray) -> np.ndarray:
+        """None are sought beside levels, which cannot be centred."""
+        assert self.set_cells is not None
+        if any(map(column_kinds.has_few_levels, self.values.T)):
+            return np.zeros(len(scores), bool)
+        return condition_scores.side_effects(scores, self.set_cells)

@@ -211,7 +211,13 @@ def changes(graph: Graph, rival: Graph, assumed: Assumptions) -> list[str]:
         elif latent not in best.factors or set(items) != set(before):
             words.append(f"{latent} = {{{', '.join(items)}}}")
     words += [f"no {latent}" for latent in best.factors if latent not in other.factors]
-    words += [str(link) for link in other.links if link not in best.links]
+    arrows = {frozenset(link[::2]) for link in best.links if link.mark == "->"}
+    # The best graph may show such an arrow as a line too, since this rival puts it in doubt.
+    words += [
+        f"{link} undirected" if link.mark == "--" and frozenset(link[::2]) in arrows else str(link)
+        for link in other.links
+        if link not in best.links
+    ]
     linked = {frozenset(link[::2]) for link in other.links}
     gone = [link for link in best.links if frozenset(link[::2]) not in linked]
     return words + [f"no link of {link.first} and {link.second}" for link in gone]

@@ -36,7 +36,11 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
     items = {link.second for link in loadings}
     columns = bool(loadings) and not any(a in items for a, mark, _ in shape.links if mark != "<->")
     if columns:
-        places = placement.in_columns(shape, graph.measured)
+        # An item stands beside the factor on which it loads most.
+        ranked = sorted(loadings, key=lambda link: -abs(values.get(link, 0)))
+        home = {link.second: link.first for link in reversed(ranked)}
+        main = {one: tuple(i for i in own if home[i] == one) for one, own in shape.factors.items()}
+        places = placement.in_columns(shape._replace(factors=main), graph.measured)
     else:
         places = placement.spread(names, [link[::2] for link in links], longest)
 

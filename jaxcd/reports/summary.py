@@ -92,14 +92,15 @@ def _cautions(fit: FitResult, num_near_ties: int = 0) -> str:
         f"{num_near_ties} other{'s score' if num_near_ties > 1 else ' scores'}",
     )
     table = fit.parameters
-    paths = table["standardised"][(table["kind"] == "regression") & table["std_error"].notna()]
+    paths = table[(table["kind"] == "regression") & table["std_error"].notna()]
+    large = ", ".join(paths["effect"][paths["standardised"].abs() > 1.01].unique())
     reasons = {
         "it may be noise, as independent columns fit as well": fit.covariance.is_joint
         and fit.solution.is_noise(fit.dimension),
         f"the fit is poor (CFI {index['cfi']:.2f}, RMSEA {index['rmsea']:.3f})": _grade(fit)
         == "poor",
         f"it is a near tie, as {ties} within {NEAR_TIE}": num_near_ties,
-        "a standardised path exceeds 1, so its causes overlap heavily": paths.abs().gt(1.01).any(),
+        f"a standardised path exceeds 1, so the causes of {large} overlap heavily": large,
         "the fit is on a boundary": fit.boundary,
         "the optimiser did not converge": not fit.converged,
     }
@@ -298,7 +299,9 @@ def _sizes(result: SearchResult) -> Iterator[str]:
         yield "The best seen for each number of latents (extra score, and fit)"
         for count, one in sizes.items():
             figures = "CFI {cfi:.3f}, RMSEA {rmsea:.3f}, SRMR {srmr:.3f}".format_map(one.indices)  # type: ignore[arg-type]
-            yield f"  {count:2}  {one.delta_score:+9.1f}  {figures}"
+            pairs = len(one.graph.covariances) * (result.model in _FREE_LOADINGS)
+            extra = f", with {pairs} residual correlation{'s' * (pairs > 1)}" * bool(pairs)
+            yield f"  {count:2}  {one.delta_score:+9.1f}  {figures}{extra}"
 
 
 def _cross_loadings(fit: FitResult) -> Iterator[str]:

@@ -127,6 +127,7 @@ class SearchResult(Result):
         rows = [
             {
                 "latents": len(one.graph.latents),
+                "covariances": len(one.graph.covariances),
                 **{name: getattr(one, name) for name in ("score", "delta_score", "bic")},
                 **dict(one.indices if one.indices is not None else {}),
             }

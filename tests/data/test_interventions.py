@@ -9,7 +9,8 @@ from jaxcd import DataError, Graph, simulate
 from jaxcd.bayes import Prior
 from jaxcd.bayes.target import Target
 from jaxcd.cli import main
-from jaxcd.data.interventions import mixture_scores, split
+from jaxcd.data.condition_scores import mixture_scores
+from jaxcd.data.interventions import split
 from jaxcd.graphs.bitsets import from_matrix, is_acyclic
 from testbed.experiments import perturbed
 
@@ -187,3 +188,36 @@ def test_a_graph_with_latents_is_not_scored_without_its_experiments(table):
     graph = simulate.one_factor_graph(4, 1).to_adjacency()
     with pytest.raises(DataError, match="no latents"):
         jaxcd.score(table, graph[None], interventions="target")
+
+
+def with_side_effects(seed):
+    """Setting a also shifts c, d and e, which it does not cause."""
+    truth = Graph([("a", "b"), ("c", "d")], measured=list("abcde"))
+    data = perturbed(truth, ["a"], 300, seed, shift=1)
+    data.loc[data["target"] == "a", list("cde")] += [1.5, -1.5, 1.5]
+    return truth, data
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_side_effects_of_a_treatment_make_no_links(seed):
+    truth, data = with_side_effects(seed)
+    result = jaxcd.search(data, model="observed", ranks=True, interventions="target")
+    assert result.cpdag() == ((("a", "b"),), (("c", "d"),)) and "were centred" in str(result)
+    clean = perturbed(truth, ["a"], 300, seed, shift=1)
+    assert not jaxcd.Covariance.from_data(clean, ranks=True, interventions="target").note.count(
+        "centred"
+    )
+
+
+@pytest.mark.slow
+def test_nor_do_they_in_the_posterior():
+    data = with_side_effects(0)[1].drop(columns="d").iloc[150:450]
+    posterior = jaxcd.sample(data, interventions="target", draws=600)
+    assert posterior.median_graph().edges == (("a", "b"),) and "were centred" in str(posterior)
+
+
+def test_an_empty_category_is_a_level():
+    data = perturbed(Graph([("a", "b"), ("b", "c")]), ["a", "b"], 50, 0)
+    for rows in (data, data[data["target"] != "b"]):
+        table = rows.astype({"target": "category"})
+        assert not np.isnan(jaxcd.Covariance.from_data(table).rows).any()

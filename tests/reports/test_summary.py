@@ -146,3 +146,14 @@ def test_a_late_search_of_incomplete_rows_says_what_it_skipped(holzinger, monkey
     late = jaxcd.search(gappy, time_limit=0)
     assert not late.fit.full_information and "Time ran out" in str(late)
     assert jaxcd.search(gappy).fit.full_information
+
+
+def test_an_item_is_drawn_beside_its_main_factor(holzinger):
+    for first, second in (("a", "b"), ("b", "a")):
+        lines = {"a": "a =~ x1 + x2 + x3 + x5", "b": "b =~ x4 + x5 + x6"}
+        syntax = f"{lines[first]}; {lines[second]}; c =~ x7 + x8 + x9"
+        texts = (
+            jaxcd.plot.path_diagram(jaxcd.fit(holzinger, Graph.from_lavaan(syntax))).axes[0].texts
+        )
+        height = {text.get_text(): text.get_position()[1] for text in texts}
+        assert min(height["x4"], height["x6"]) < height["x5"] < max(height["x4"], height["x6"])
