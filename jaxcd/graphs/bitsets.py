@@ -125,3 +125,8 @@ def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "*batch nodes nodes"]:
     for _ in range(dag.shape[-1].bit_length() * bool(dag.any())):
         reach = np.minimum(reach + reach @ reach, 1)
     return reach > 0
+
+
+def has_cycle(graphs: Bool[np.ndarray, "batch nodes nodes"]) -> Bool[np.ndarray, " batch"]:
+    """Whether some node of each graph is its own ancestor."""
+    return ancestry(graphs).diagonal(0, 1, 2).any(1)

@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcd.graphs.bitsets import has_cycle
 from jaxcd.likelihood.decomposable import stacked
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import devices, dispatch
 from jaxcd_kernels.dag import local_scores
 from jaxcd_kernels.dag.local_scores import Correlations
+from jaxcd_kernels.dag.regression import regress
 
 _MOST_TABULATED = 22
 _JOB_CELLS = 2**21
+# The most of graphs x nodes x nodes x nodes that are scored without compiling.
+_FEW_CELLS = 2**19
 
 
 def table_for(problem: Problem, num_graphs: int) -> Float[Array, " subsets"] | None:
@@ -35,12 +39,22 @@ def deviances(
     table: Float[Array, " subsets"] | None,
 ) -> tuple[Float[np.ndarray, " batch"], Int[np.ndarray, " batch"]]:
     """Each graph's least deviance, which is infinite for a cycle, and its number of edges."""
+    if adjacency.size * adjacency.shape[1] <= _FEW_CELLS and problem.covariance.is_joint:
+        return _of_few(problem.correlation, adjacency), adjacency.sum((1, 2))
     data, shares = stacked(problem.tables)._replace(table=table), problem.tables.shares
     deviance, num_edges = over_graphs(local_scores.deviances, adjacency, data, shares)
     if not problem.covariance.is_joint:
         crowded = problem.tables.saturates(adjacency, problem.covariance.num_samples)
         deviance[crowded.any(1)] = np.inf
     return deviance, num_edges
+
+
+def _of_few(correlation: np.ndarray, adjacency: np.ndarray) -> np.ndarray:
+    """In NumPy, which is done long before the batched program would have compiled."""
+    acyclic, size = ~has_cycle(adjacency), len(correlation)
+    parents = (adjacency & acyclic[:, None, None]).swapaxes(1, 2).reshape(-1, size)
+    variance = regress(correlation, np.tile(correlation, (len(adjacency), 1)), parents)[1]
+    return np.where(acyclic, np.log(variance).reshape(-1, size).sum(1) + size, np.inf)
 
 
 def totals(data: Any, terms: Any, adjacency: np.ndarray) -> Float[np.ndarray, " batch"]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcd.errors import DataError
-from jaxcd.graphs.bitsets import ancestry
+from jaxcd.graphs.bitsets import has_cycle
 from jaxcd.likelihood import regressions, restarts
 from jaxcd.likelihood.dimensions import dimensions
 from jaxcd.likelihood.encodings import as_parents, laid_out, lanes_last
@@ -223,7 +223,7 @@ def _with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Ev
 def _few_with_latents(problem: Problem, layout: Layout, adjacency: np.ndarray) -> Evaluated:
     """The same fits by the program of ``fit`` and the searches, which spares a compilation."""
     result, leaves = failed(len(adjacency)), layout.num_leaves
-    acyclic = ~ancestry(adjacency[:, leaves:, leaves:]).diagonal(0, 1, 2).any(1)
+    acyclic = ~has_cycle(adjacency[:, leaves:, leaves:])
     if acyclic.any():
         parents = as_parents(layout, adjacency[acyclic])
         best = restarts.optimise_job(problem, layout, parents, costs.scoring_effort(layout))

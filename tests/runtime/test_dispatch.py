@@ -50,7 +50,7 @@ def test_a_score_does_not_depend_on_the_rest_of_its_batch(holzinger):
 
 
 def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch):
-    batches = [candidates.one_factor(3, 9, 3, 0), candidates.observed(2000, 9, 0)]
+    batches = [candidates.one_factor(1000, 9, 3, 0), candidates.observed(2000, 9, 0)]
     expected = [jaxcd.score(holzinger, batch).bic for batch in batches]
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "_GPU_SCALE", 2)

@@ -81,14 +81,15 @@ def test_observed_graphs_match_least_squares(size, count, generator):
         assert bic == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("count", [3, 2000])
 @pytest.mark.parametrize("nodes", [9, 12])
-def test_a_cycle_is_flagged_and_the_rest_are_scored(holzinger, nodes):
-    graphs = encodings.resized(candidates.one_factor(3, 9, 3, 0), nodes).copy()
-    expected = jaxcd.score(holzinger, graphs).bic
+def test_a_cycle_is_flagged_and_the_rest_are_scored(holzinger, nodes, count):
+    graphs = encodings.resized(candidates.one_factor(count, 9, 3, 0), nodes).copy()
+    expected = jaxcd.score(holzinger, graphs[:3]).bic
     graphs[1, -1, -2] = graphs[1, -2, -1] = True
     scores = jaxcd.score(holzinger, graphs)
-    assert scores.converged.tolist() == [True, False, True]
-    np.testing.assert_allclose(scores.bic, [expected[0], np.inf, expected[2]])
+    assert scores.converged[:3].tolist() == [True, False, True]
+    np.testing.assert_allclose(scores.bic[:3], [expected[0], np.inf, expected[2]])
 
 
 def test_a_boundary_is_reported_and_exact_at_a_large_sample_size(holzinger):

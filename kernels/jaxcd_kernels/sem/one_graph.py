@@ -15,6 +15,7 @@ from jaxcd_kernels.dag.gaussian import check_shapes, deviance, implied_covarianc
 from jaxcd_kernels.dag.regression import regress
 from jaxcd_kernels.linalg.batches import flattened
 from jaxcd_kernels.linalg.cholesky import log_determinant
+from jaxcd_kernels.linalg.lanes import HIGHEST
 from jaxcd_kernels.sem.batch import Fits
 from jaxcd_kernels.sem.jacobian import dimension
 from jaxcd_kernels.sem.layout import Layout, path_model
@@ -88,12 +89,14 @@ def fit(
     adjacency &= valid
     if layout.num_latents:
         weights, variance, converged = _optimise(layout, frozen, adjacency, num_starts)
+        least = deviance(correlation, implied_covariance(weights, variance, measured)) - measured
     else:
         weights, variance = regress(frozen, frozen, adjacency.T, width)
-        weights, converged = weights.T, valid
+        residuals, weights, converged = harmless - weights, weights.T, valid
+        spreads = (jnp.matmul(residuals, correlation, precision=HIGHEST) * residuals).sum(1)
+        least = jnp.log(spreads).sum()
 
-    implied = implied_covariance(weights, variance, layout.num_measured)
-    discrepancy = deviance(correlation, implied) - log_determinant(correlation) - len(implied)
+    discrepancy = least - log_determinant(correlation)
     valid &= jnp.isfinite(discrepancy)
     scale = jnp.pad(spread, (0, layout.num_latents), constant_values=1)
     return Fit(
