@@ -89,7 +89,8 @@ def centred(
 ) -> Float[np.ndarray, "rows columns"]:
     """Scores in which each chosen condition has the means of the other rows' largest."""
     table, condition = pd.DataFrame(scores), conditions(set_cells)
-    centre = table[~chosen][largest_condition(set_cells[~chosen])].mean()
+    kept = chosen if chosen.all() else ~chosen
+    centre = table[kept][largest_condition(set_cells[kept])].mean()
     return scores + chosen[:, None] * np.nan_to_num(
         centre - table.groupby(condition).transform("mean")
     )

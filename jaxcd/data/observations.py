@@ -71,14 +71,11 @@ class Observations(NamedTuple):
 
     def without_side_effects(self) -> "Observations":
         """Values whose ranks serve the sampler: centred scores, if some condition needs that."""
-        if (
-            self.set_cells is None
-            or not (moved := self._side_effects(scores := self._scores())).any()
-        ):
+        if self.set_cells is None:
             return self
-        return self._replace(
-            values=condition_scores.centred(scores, self.set_cells, moved), moved=moved
-        )
+        moved = self._side_effects(scores := self._scores())
+        scores = condition_scores.centred(scores, self.set_cells, moved)
+        return self._replace(values=scores, moved=moved) if moved.any() else self
 
     @property
     def experiment_note(self) -> str:

@@ -209,6 +209,13 @@ def test_side_effects_of_a_treatment_make_no_links(seed):
     )
 
 
+def test_every_condition_may_need_centring():
+    data = with_side_effects(0)[1].iloc[200:]
+    data = data.assign(e=data["e"] + 20 * (data["target"] == "a"))
+    result = jaxcd.search(data, model="observed", ranks=True, interventions="target")
+    assert set(map(frozenset, result.graph.edges)) == {frozenset("ab"), frozenset("cd")}
+
+
 @pytest.mark.slow
 def test_nor_do_they_in_the_posterior():
     data = with_side_effects(0)[1].drop(columns="d").iloc[150:450]
