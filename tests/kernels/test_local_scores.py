@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import networkx as nx
 import numpy as np
@@ -24,7 +26,7 @@ def test_regressions_of_every_width_match_least_squares(x64, nodes, rooted, gene
     matrix = np.corrcoef(generator.normal(size=(nodes, 2 * nodes + 2)))
     graphs = np.concatenate([candidates.observed(2, nodes, 0, share) for share in (0.1, 1)])
     data = Correlations(matrix, np.linalg.cholesky(matrix) if rooted else None)
-    found = jax.device_get(jax.jit(local_scores.regressions)(data, graphs))
+    found = jax.device_get(jax.jit(partial(local_scores.regressions, volumes=True))(data, graphs))
     np.testing.assert_array_equal(found.num_parents, graphs.sum(1))
     for place in np.ndindex(len(graphs), nodes):
         some = np.flatnonzero(graphs[place[0], :, place[1]])
