@@ -17,6 +17,7 @@ from jaxcd.data.regression_tables import RegressionTables
 from jaxcd.graphs.bitsets import as_matrix
 from jaxcd.runtime import processes
 from jaxcd.searches import annealing, order_search, search
+from jaxcd.sem.path_model import regressed
 from jaxcd_kernels.bayes import ranks
 from jaxcd_kernels.bayes.state import State, init
 from jaxcd_kernels.dag.rules import EdgeRules
@@ -137,8 +138,8 @@ def _hidden_causes(
     limit = max(deadline - time.monotonic(), 0) / 2 if deadline < math.inf else None
     matrix = Covariance(standardise(_steadied(values)), count)
     result = search(matrix, model="general", max_latents=most, top=0, time_limit=limit)
-    model = result.fit.solution.model
-    joint, slopes = model.joint()[0], model.regressed(size)[:, size:].T
+    joint = result.fit.solution.model.joint()[0]
+    slopes = regressed(joint, size)[:, size:].T
     left = joint[size:, size:] - slopes @ joint[:size, size:] + 1e-6 * np.eye(len(slopes))
     standard = values / values.std(1, keepdims=True)
     drawn[: len(left)] = slopes @ standard + np.linalg.cholesky(left) @ drawn[: len(left)]

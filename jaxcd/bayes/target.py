@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.data import columns, condition_scores, interventions
+from jaxcd.data import columns, interventions
 from jaxcd.data import kinds as column_kinds
 from jaxcd.data.covariance import of_rows
 from jaxcd.data.observations import Observations
@@ -61,7 +61,8 @@ class Target(NamedTuple):
     ) -> "Target":
         """Read a table. A resumed run keeps its ``earlier`` readings of undeclared columns."""
         table = Observations.of(frame, kinds, set_cells, every_level=True)
-        table, names = table.without_side_effects() if by_rank else table, tuple(frame.columns)
+        table, normal = table.without_side_effects() if by_rank else (table, table.values)
+        names = tuple(frame.columns)
         values, nodes, indicators, declared, words, marks, *_ = table
         if len(nodes) > MAX_NODES:
             raise DataError(
@@ -89,7 +90,7 @@ class Target(NamedTuple):
         owners = column_kinds.owners(nodes, indicators, names)
         ranked = np.array([by_rank and names[owner] not in found for owner in owners])
         scores = (values - np.nanmean(values, 0)) / np.nanstd(values, 0)
-        scores[:, ranked] = columns.normal_scores(values[:, ranked])
+        scores[:, ranked] = normal[:, ranked]
 
         rules = knowledge.edge_rules(names, list(indicators))
         required, allowed, before = (mask[np.ix_(owners, owners)] for mask in rules)
@@ -98,7 +99,6 @@ class Target(NamedTuple):
         notes = [columns.coding_note(words), column_kinds.sentence(found), table.experiment_note]
         design = None if marks is None else _design(marks)
         if marks is not None:
-            scores[:, ranked] = condition_scores.mixture_scores(scores[:, ranked], marks)
             allowed[:, marks.all(0)] = required[:, marks.all(0)]
         return cls(
             names,

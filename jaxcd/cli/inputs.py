@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxcd import datasets
 from jaxcd.data import interventions, screening
-from jaxcd.data.covariance import Covariance, summarise
+from jaxcd.data.covariance import Covariance, of_table
 from jaxcd.errors import DataError, check_known, listing
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.knowledge import Knowledge
@@ -22,13 +22,13 @@ from jaxcd.io.delimited import Dialect
 def covariance(options: Namespace, frame: pd.DataFrame) -> Covariance:
     """Summarise a ``table``."""
     if options.num_samples is None:
-        frame, set_cells = interventions.split(frame, options.interventions)
-        return summarise(
+        return of_table(
             frame,
             missing=options.missing,
             ranks=options.ranks,
             kinds=kinds(options, frame),
-            set_cells=set_cells,
+            interventions=options.interventions,
+            screen=False,
         )
     for name in ("ranks", "kinds", "interventions"):
         if vars(options)[name]:

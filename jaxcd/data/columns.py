@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from jaxcd.errors import DataError, check_distinct, listing
+from jaxcd.errors import DataError, check_distinct, check_known, listing
 
 MAX_VARIABLES = 1000
 _LEVELS_OF_A_COPY = 12
@@ -33,6 +33,12 @@ def as_frame(data: pd.DataFrame | ArrayLike) -> pd.DataFrame:
         )
     frame = pd.DataFrame(data if np.ma.isMaskedArray(data) else np.asarray(data))
     return frame.set_axis(default_names(frame.shape[1]), axis=1)
+
+
+def in_order(names: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Some names in the order of the columns, which must have them all."""
+    check_known(names, columns)
+    return [column for column in dict.fromkeys(columns) if column in names]
 
 
 def numbers(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
@@ -152,6 +158,13 @@ def observations(frame: pd.DataFrame) -> Float[np.ndarray, "rows columns"]:
 def varied(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " columns"]:
     """The columns that have two values or more."""
     return np.fmax.reduce(values, 0, initial=-np.inf) > np.fmin.reduce(values, 0, initial=np.inf)
+
+
+def patterns(marks: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
+    """A number for each row, in the order of appearance, which is the same for equal rows."""
+    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
+    rows = packed.view(f"V{packed.shape[1]}").ravel()
+    return pd.factorize(np.unique(rows, return_inverse=True)[1])[0]
 
 
 def refuse_constant(constant: np.ndarray, names: Sequence[str]) -> None:

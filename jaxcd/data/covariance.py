@@ -1,7 +1,6 @@
 """The one summary of the data that the Gaussian methods need."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -13,21 +12,20 @@ from numpy.typing import ArrayLike
 from jaxcd.data import columns as column_checks
 from jaxcd.data import interventions as experiments
 from jaxcd.data import kinds as column_kinds
-from jaxcd.data import screening, unrestricted
-from jaxcd.data.definiteness import checked, refuse_dependence, refuse_pairs, standardise
+from jaxcd.data import sample_covariance, screening
+from jaxcd.data.definiteness import checked, standardise
 from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Indicators, Kinds
-from jaxcd.data.missing import IncompleteRows
 from jaxcd.data.observations import Observations
 from jaxcd.data.regression_tables import RegressionTables
+from jaxcd.data.sample_covariance import check_enough_rows
 from jaxcd.data.unrestricted import LEAST_SHARED, Unrestricted
 from jaxcd.errors import DataError, check_choice, check_distinct, check_known, listing
 
 _MOST_CELLS_RESAMPLED = 5 * 10**6
-_RESAMPLING_TRIALS = 20
 _AMPLE_ROWS = 100_000
-# For no more rows than columns: the fewest rows, and the ridge that makes the matrix invertible.
-_FEWEST_WIDE, _RIDGE = 10, 1e-7
+# The fewest rows of a table that has no more rows than columns.
+_FEWEST_WIDE = 10
 
 
 class Covariance:
@@ -87,7 +85,7 @@ class Covariance:
         check_distinct(self.names)
         if not np.isfinite(num_samples):
             raise DataError(f"num_samples is {num_samples}; give the number of observations.")
-        _check_enough_rows(num_samples, self.names)
+        check_enough_rows(num_samples, self.names)
         self.num_samples = num_samples
         self.matrix = checked(column_checks.numbers(frame), self.names)
         self.matrix.flags.writeable = False
@@ -116,10 +114,14 @@ class Covariance:
 
         Row labels, missing codes and wild values are refused, unless ``screen`` is false.
         """
-        frame, set_cells = experiments.split(column_checks.as_frame(data), interventions)
-        if screen:
-            screening.screen(frame, kinds, labels=True, wild=not ranks)
-        result = summarise(frame, missing=missing, ranks=ranks, kinds=kinds, set_cells=set_cells)
+        result = of_table(
+            data,
+            missing=missing,
+            ranks=ranks,
+            kinds=kinds,
+            interventions=interventions,
+            screen=screen,
+        )
         if result.shared is not None and result.unseen_pairs:
             pair = result.unseen_pairs[0]
             raise DataError(
@@ -147,7 +149,7 @@ class Covariance:
     def require_joint(self) -> None:
         """Raise unless it has, as a model with latents, covariances or constraints needs."""
         remedy = " A DAG without latents takes fewer, in fit, score or search(model='observed')."
-        _check_enough_rows(self.num_samples, self.names, remedy=remedy)
+        check_enough_rows(self.num_samples, self.names, remedy=remedy)
         if self.targets:
             raise DataError(
                 "interventions goes with DAGs that have no latents, covariances or constraints. "
@@ -180,8 +182,9 @@ class Covariance:
     @property
     def unseen_pairs(self) -> list[tuple[str, str]]:
         """The names of those pairs."""
-        unseen = np.argwhere(np.triu(self.unseen, 1))
-        return [(self.names[first], self.names[second]) for first, second in unseen]
+        return (
+            [] if self.shared is None else sample_covariance.unseen_pairs(self.shared, self.names)
+        )
 
     @property
     def correlation(self) -> Float[np.ndarray, "measured measured"]:
@@ -262,7 +265,12 @@ class Covariance:
         if self.rows is None or self.shared is None or self.estimate or self.tables:
             return self
         anew = of_rows(self.rows[~np.isnan(self.rows).all(1)], self.names)
-        return self.replaced(**_own(anew), means=anew.means)
+        return self.with_numbers(anew).replaced(means=anew.means)
+
+    def with_numbers(self, other: "Covariance") -> "Covariance":
+        """The same description of a table, with the matrix and the rows of another."""
+        names = ("matrix", "num_samples", "names", "rows", "shared", "estimate")
+        return self.replaced(**{name: getattr(other, name) for name in names})
 
     def replaced(self, **changes: Any) -> "Covariance":
         """A copy with other values for some attributes."""
@@ -275,49 +283,72 @@ class Covariance:
         """Whether there are rows, and few enough to resample."""
         return self.rows is not None and self.rows.size <= _MOST_CELLS_RESAMPLED
 
-    def resampled(self, generator: np.random.Generator) -> "Covariance":
-        """The covariance of a bootstrap sample of the rows, or else a Wishart draw."""
-        size = self.num_samples
-        if self.rows is None or (self.is_joint and not self.resamples_rows):
-            self.require_joint()
-            lower = np.tril(generator.normal(size=self.matrix.shape), -1)
-            lower += np.diag(np.sqrt(generator.chisquare(size - 1 - np.arange(len(lower)))))
-            root = np.linalg.cholesky(self.matrix) @ lower
-            drawn = Covariance(root @ root.T / (size - 1), size, names=self.names)
-            return self.replaced(**_own(drawn))
-        for _ in range(_RESAMPLING_TRIALS):
-            # A rare answer may be left out, so that its column is constant.
-            with suppress(DataError):
-                index = generator.choice(len(self.rows), len(self.rows))
-                drawn = self.replaced(**_own(of_rows(self.rows[index], self.names, self.is_wide)))
-                return _with_experiments(
-                    drawn, None if self.set_cells is None else self.set_cells[index]
-                )
-        raise DataError(
-            f"Too few distinct rows to resample: {size:,.0f} for {len(self.names)} columns."
-        )
-
     def __repr__(self) -> str:
         return f"Covariance({len(self.names)} variables, num_samples={self.num_samples:g})"
 
 
-def summarise(
-    frame: pd.DataFrame,
+def of_matrix(matrix: np.ndarray, num_samples: float, names: Sequence[str]) -> Covariance:
+    """A positive definite matrix, however few rows it came from."""
+    enough = max(num_samples, len(names) + 1)
+    return Covariance(matrix, enough, names=names).replaced(num_samples=num_samples)
+
+
+def of_rows(
+    values: Float[np.ndarray, "rows columns"],
+    names: Sequence[str],
+    wide: bool = False,
+    ridge: bool = False,
+) -> Covariance:
+    """The covariance of rows of numbers. The options are those of ``moments``."""
+    matrix, num_samples, *_ = found = sample_covariance.moments(values, names, wide, ridge)
+    result = of_matrix(matrix, num_samples, names)
+    return result.replaced(**found._replace(matrix=result.matrix)._asdict())
+
+
+def of_some_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> Covariance:
+    """For the rows that experiments leave, which may be few, and have dependent columns."""
+    return of_rows(values, names, wide=True, ridge=True)
+
+
+def with_experiments(covariance: Covariance, set_cells: np.ndarray | None) -> Covariance:
+    """The covariance, with the regression tables that the set cells of its rows call for."""
+    if set_cells is None:
+        return covariance
+    assert covariance.rows is not None
+    return covariance.replaced(
+        targets=experiments.targets(set_cells, covariance.names),
+        set_cells=set_cells,
+        tables=RegressionTables.of(covariance.rows, set_cells, covariance.names, of_some_rows),
+        estimate=None,
+    )
+
+
+def of_table(
+    data: pd.DataFrame | ArrayLike,
+    names: Sequence[str] | None = None,
     *,
     missing: str = "em",
     ranks: bool = False,
     kinds: Kinds = None,
-    set_cells: pd.DataFrame | None = None,
+    interventions: Interventions = None,
+    screen: bool = True,
 ) -> Covariance:
     """``Covariance.from_data``, which here allows pairs that were never seen together."""
     check_choice("missing", missing, ("em", "listwise"))
+    frame, set_cells = experiments.split(column_checks.as_frame(data), interventions)
+    declared = column_kinds.declared(kinds, list(frame))
+    frame = frame if names is None else frame[column_checks.in_order(names, list(frame))]
+    if not isinstance(kinds, str):
+        kinds = {name: kind for name, kind in declared.items() if name in frame}
+    if screen:
+        screening.screen(frame, kinds, labels=names is None, wild=not ranks)
     table = Observations.of(frame, kinds, set_cells, listwise=missing == "listwise")
     count, dropped, gaps = len(table.values), table.dropped, np.isnan(table.values).sum()
     if count < _FEWEST_WIDE:
         remark = f" ({dropped} incomplete rows dropped)" * bool(dropped)
-        _check_enough_rows(count, table.names, remark)
+        check_enough_rows(count, table.names, remark)
     table, margins = table.normal_scores() if ranks else (table, {})
-    result = _with_experiments(of_rows(table.values, table.names, wide=True), table.set_cells)
+    result = with_experiments(of_rows(table.values, table.names, wide=True), table.set_cells)
     notes = (
         frame.attrs.get("note", ""),
         column_checks.coding_note(table.words),
@@ -336,99 +367,3 @@ def summarise(
         indicators=table.indicators,
         declared=table.declared,
     )
-
-
-def of_matrix(matrix: np.ndarray, num_samples: float, names: Sequence[str]) -> Covariance:
-    """A positive definite matrix, however few rows it came from."""
-    enough = max(num_samples, len(names) + 1)
-    return Covariance(matrix, enough, names=names).replaced(num_samples=num_samples)
-
-
-def _with_experiments(covariance: Covariance, set_cells: np.ndarray | None) -> Covariance:
-    """The covariance, with the regression tables that the set cells of its rows call for."""
-    if set_cells is None:
-        return covariance
-    assert covariance.rows is not None
-    return covariance.replaced(
-        targets=experiments.targets(set_cells, covariance.names),
-        set_cells=set_cells,
-        tables=RegressionTables.of(covariance.rows, set_cells, covariance.names, of_some_rows),
-        estimate=None,
-    )
-
-
-def of_some_rows(values: Float[np.ndarray, "rows columns"], names: Sequence[str]) -> Covariance:
-    """For the rows that experiments leave, which may be few, and have dependent columns."""
-    return of_rows(values, names, wide=True, ridge=True)
-
-
-def of_rows(
-    values: Float[np.ndarray, "rows columns"],
-    names: Sequence[str],
-    wide: bool = False,
-    ridge: bool = False,
-) -> Covariance:
-    """The covariance of rows of numbers. It takes the array over.
-
-    A ``wide`` table may have fewer rows than columns, and then gets a ``ridge``: one so slight that
-    it changes no regression on a few columns.
-    """
-    absent, wide = np.isnan(values), wide and len(values) <= len(names)
-    column_checks.refuse_constant(~column_checks.varied(values), names)
-    if not absent.any():
-        # In place, where np.cov would copy a large table.
-        values = np.subtract(values, means := values.mean(0), out=values)
-        matrix = values.T @ values / (len(values) - 1)
-        if wide and not ridge:
-            refuse_pairs(matrix, names)
-        if wide or ridge:
-            matrix[np.diag_indices_from(matrix)] *= 1 + _RIDGE
-        else:
-            _check_enough_rows(len(values), names)
-        return of_matrix(matrix, len(values), names).replaced(rows=values, means=means)
-
-    if wide:
-        remedy = " A table without missing cells may have fewer, and so may any in sample."
-        _check_enough_rows(len(values), names, remedy=remedy)
-    rows, note = IncompleteRows(values), ""
-    if (few := np.diag(rows.shared) < LEAST_SHARED).any():
-        scarce = listing(name for name, lacking in zip(names, few, strict=True) if lacking)
-        raise DataError(
-            f"Too few rows: under {LEAST_SHARED} have values for {scarce}. Leave it out."
-        )
-    estimate = unrestricted.estimate(rows)
-    if not estimate.converged:
-        refuse_dependence(estimate.normal.covariance, values, names)
-        estimate = unrestricted.estimate(rows, prior_rows=1.0)
-        note = "Some columns share so few rows that their covariances were shrunk a little."
-    # The matrix has full rank, however few rows some pairs have.
-    size = max(unrestricted.effective_size(rows.shared), len(names) + 1.0)
-    matrix = estimate.normal.covariance * np.outer(rows.spread, rows.spread) * size / (size - 1)
-    result = Covariance(matrix, size, names=names).replaced(
-        rows=values,
-        means=rows.mean + rows.spread * estimate.normal.mean,
-        shared=rows.shared,
-        estimate=estimate,
-        note=note,
-    )
-    if pairs := result.unseen_pairs:
-        others = f", nor were {len(pairs) - 1:,} other pairs" * (len(pairs) > 1)
-        result.note = f"{note} {pairs[0][0]} and {pairs[0][1]} were never seen together{others}."
-    return result.replaced(note=result.note.strip())
-
-
-def _own(covariance: Covariance) -> dict[str, Any]:
-    """The attributes that come from the numbers, and not from the table's description."""
-    names = ("matrix", "num_samples", "names", "rows", "shared", "estimate")
-    return {name: getattr(covariance, name) for name in names}
-
-
-def _check_enough_rows(
-    num_rows: float, names: Sequence[str], remark: str = "", remedy: str = ""
-) -> None:
-    """Raise unless there are more rows than columns."""
-    if num_rows <= len(names):
-        raise DataError(
-            f"Too few rows: {num_rows:g}{remark} for the {len(names)} columns {listing(names)}. "
-            f"At least {len(names) + 1} are needed; add rows or choose fewer columns.{remedy}"
-        )

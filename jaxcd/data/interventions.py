@@ -98,7 +98,7 @@ def cells(
 
 def conditions(set_cells: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
     """A number for each row, which is the same for rows with the same targets."""
-    return pd.factorize(np.array(list(map(bytes, np.packbits(set_cells, axis=1))), object))[0]
+    return columns.patterns(set_cells)
 
 
 def largest_condition(set_cells: Bool[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " rows"]:
@@ -109,7 +109,7 @@ def largest_condition(set_cells: Bool[np.ndarray, "rows columns"]) -> Bool[np.nd
 
 def targets(set_cells: Bool[np.ndarray, "rows columns"], names: tuple[str, ...]) -> tuple:
     """The columns that were set, in groups that were always set together."""
-    group = conditions(set_cells.T)
+    group = columns.patterns(set_cells.T)
     groups = (np.flatnonzero(group == one) for one in np.unique(group[set_cells.any(0)]))
     return tuple(tuple(names[index] for index in members) for members in groups)
 

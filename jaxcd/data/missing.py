@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxcd.data.columns import patterns
+
 _BLOCK_CELLS = 2**21
 
 
@@ -119,8 +121,7 @@ def _blocks(absent: np.ndarray) -> Iterator[_Block]:
     counts = absent.sum(1)
     for count in np.unique(counts).tolist():
         members = np.flatnonzero(counts == count)
-        packed = np.ascontiguousarray(np.packbits(absent[members], axis=1))
-        kind = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+        kind = patterns(absent[members])
         order = np.argsort(kind, kind="stable")
         length = max(1, _BLOCK_CELLS // max(count**2, absent.shape[1]))
         for low in range(0, len(members), length):

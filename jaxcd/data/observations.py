@@ -69,13 +69,17 @@ class Observations(NamedTuple):
         own[:] = condition_scores.centred(own, marks, moved | blind)
         return self._replace(values=scores, moved=moved), margins
 
-    def without_side_effects(self) -> "Observations":
-        """Values whose ranks serve the sampler: centred scores, if some condition needs that."""
-        if self.set_cells is None:
-            return self
-        moved = self._side_effects(scores := self._scores())
-        scores = condition_scores.centred(scores, self.set_cells, moved)
-        return self._replace(values=scores, moved=moved) if moved.any() else self
+    def without_side_effects(self) -> tuple["Observations", Float[np.ndarray, "rows names"]]:
+        """Values whose ranks serve the sampler, and their normal scores.
+
+        The values are centred scores, if some condition needs that.
+        """
+        scores = self._scores()
+        if self.set_cells is None or not (moved := self._side_effects(scores)).any():
+            return self, scores
+        centred = condition_scores.centred(scores, self.set_cells, moved)
+        table = self._replace(values=centred, moved=moved)
+        return table, table._scores()
 
     @property
     def experiment_note(self) -> str:

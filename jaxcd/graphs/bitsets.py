@@ -100,9 +100,9 @@ def equivalent(parents: Parents, units: Sequence[int], generator: np.random.Gene
     return parents
 
 
-def neighbours(parents: Sequence[int]) -> list[int]:
-    """Each node's parents and children together."""
-    return [up | down for up, down in zip(parents, transposed(parents), strict=True)]
+def neighbours(parents: Sequence[int], children: Sequence[int] = ()) -> list[int]:
+    """Each node's parents and children together. The children may be given, to save time."""
+    return [up | down for up, down in zip(parents, children or transposed(parents), strict=True)]
 
 
 def as_matrix(parents: Sequence[int]) -> Bool[np.ndarray, "nodes nodes"]:

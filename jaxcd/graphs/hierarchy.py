@@ -9,7 +9,16 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
-from jaxcd.graphs.bitsets import Parents, as_set, members, reach, replaced, transposed, union
+from jaxcd.graphs.bitsets import (
+    Parents,
+    as_set,
+    members,
+    neighbours,
+    reach,
+    replaced,
+    transposed,
+    union,
+)
 
 # Parent sets are joined into candidate covers up to this size, since unions grow exponentially.
 _LARGEST_UNION = 4
@@ -57,7 +66,7 @@ class Hierarchy:
     def __init__(self, parents: Sequence[int], num_measured: int) -> None:
         self.parents, self.num_measured = tuple(parents), num_measured
         self.children = transposed(parents)
-        self.neighbours = [up | down for up, down in zip(parents, self.children, strict=True)]
+        self.neighbours = neighbours(parents, self.children)
         self.measured = (1 << num_measured) - 1
         self.latents = ((1 << len(parents)) - 1) ^ self.measured
         self._families: dict[int, int] = {}

@@ -157,7 +157,7 @@ def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
         elif link.mark == "->" and assumed.targets and ends not in unaided:
             remarks[link] = "direction from the experiments"
         elif any({unit[a], unit[b]} == set(ends) for a, b in assumed.doubtful):
-            remarks[link] = "direction in doubt"
+            remarks[link] = "a near tie lacks its arrow"
     vague = factors.keys() - {cover[0] for cover in covers if len(cover) == 1}
     return ShownGraph(factors, tuple(links), frozenset(vague), remarks, marks)
 
@@ -165,30 +165,6 @@ def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
 def _is_loading(graph: Graph, cause: str, effect: str) -> bool:
     across = cause in graph.latents and effect not in graph.latents
     return across and (cause, effect) not in graph.constraints.outcomes
-
-
-def named_after(graph: Graph, model: Graph) -> Graph:
-    """The graph with each latent named for the one of ``model`` that it resembles, or anew."""
-    if not (graph.latents and model.latents):
-        return graph
-    size, profiles = len(model.measured), []
-    for one in (graph, model):
-        adjacency = one.to_arrays(model.measured)[0].astype(float)
-        # A latent without measured children is known by those of its neighbours.
-        near = (adjacency + adjacency.T)[size:, size:]
-        below = adjacency[size:, :size] + 0.1 * near @ adjacency[size:, :size]
-        profiles.append(below / (np.linalg.norm(below, axis=1, keepdims=True) + 1e-9))
-    likeness, names = (profiles[0] @ profiles[1].T).round(9), {}
-    for _ in range(min(likeness.shape)):
-        own, other = np.unravel_index(likeness.argmax(), likeness.shape)
-        names[graph.latents[own]] = model.latents[other]
-        likeness[own] = likeness[:, other] = -1
-    unused = [name for name in graph.latents if name not in model.latents]
-    names |= dict(zip((name for name in graph.latents if name not in names), unused, strict=False))
-    edges = [(names.get(cause, cause), names.get(effect, effect)) for cause, effect in graph.edges]
-    latents = sorted(names.values(), key=(*model.latents, *unused).index)
-    pairs = [[names.get(name, name) for name in pair] for pair in graph.covariances]
-    return Graph(edges, latents=latents, measured=graph.measured, covariances=pairs)
 
 
 def group_name(names: list[str] | tuple[str, ...]) -> str:

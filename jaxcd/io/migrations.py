@@ -12,7 +12,8 @@ from scipy import sparse
 
 from jaxcd.data.covariance import Covariance
 from jaxcd.graphs.constraints import Constraints
-from jaxcd.graphs.identification import NEAR_TIE, Assumptions, contested, named_after
+from jaxcd.graphs.identification import NEAR_TIE, Assumptions, contested
+from jaxcd.graphs.resemblance import named_after
 from jaxcd.searches.search_result import Stability
 from jaxcd.sem.parameters import Parameters
 from jaxcd.sem.path_model import PathModel

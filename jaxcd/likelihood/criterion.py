@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 from scipy.special import betaincinv
 
+from jaxcd.data import resampling
 from jaxcd.data.covariance import Covariance
 from jaxcd.errors import DataError, listing
 from jaxcd.likelihood.prior import StructurePrior
@@ -114,8 +115,9 @@ class Criterion:
         covariance, problem = self.pearson.covariance, self.problem
         if not covariance.resamples_rows:
             size = max(problem.num_samples * self.discount, problem.num_measured + 1)
-            return problem.on(problem.covariance.replaced(num_samples=size).resampled(generator))
-        drawn = covariance.resampled(generator)
+            weighed = problem.covariance.replaced(num_samples=size)
+            return problem.on(resampling.resampled(weighed, generator))
+        drawn = resampling.resampled(covariance, generator)
         if self.statistics:
             drawn = self._matrix(Statistics(drawn, self.statistics.kinds))
         return problem.on(drawn)

@@ -47,7 +47,7 @@ TEMPLATE, TEMPLATE_BOUND = 2e-4, 1.5e-5
 ASSIGNMENT, PARTIAL_ASSIGNMENT, ASSIGNMENT_BATCH = 5e-7, 1e-7, 1.5e-4
 
 # Budgets. Local search's is for up to 50 columns, or for other latents 25, and grows from there.
-LOCAL_SEARCH, PROOF, LEAST_PROOF, LONG_SHOT_PROOF = 25.0, 35.0, 4.0, 2.0
+LOCAL_SEARCH, PROOF, LONG_SHOT_PROOF = 25.0, 35.0, 2.0
 HIERARCHY_SEARCH, HIERARCHY_PROOF = 100.0, 250.0
 #: What a proof may spend on closed forms alone, before it fits clusters and rises by steps.
 QUICK_PASS = 10.0

@@ -3,7 +3,8 @@
 import numpy as np
 
 from jaxcd.graphs.graph import Graph
-from jaxcd.graphs.identification import identified, named_after
+from jaxcd.graphs.identification import identified
+from jaxcd.graphs.resemblance import named_after
 from jaxcd.likelihood.criterion import Criterion
 from jaxcd.runtime import costs, workers
 from jaxcd.searches.model_class import ModelClass

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcd.data.missing import IncompleteRows
 from jaxcd.graphs.graph import Graph
-from jaxcd.graphs.identification import named_after
+from jaxcd.graphs.resemblance import named_after
 from jaxcd.likelihood.criterion import Criterion
 from jaxcd.likelihood.prior import StructurePrior
 from jaxcd.likelihood.problem import Problem

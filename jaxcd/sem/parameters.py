@@ -13,7 +13,7 @@ from jaxcd.data.missing import IncompleteRows, Normal
 from jaxcd.graphs.constraints import Constraints
 from jaxcd.graphs.graph import Graph
 from jaxcd.sem.information import Information
-from jaxcd.sem.path_model import PathModel
+from jaxcd.sem.path_model import PathModel, regressed
 from jaxcd.sem.restrictions import Restrictions
 
 _KINDS = np.array(["loading", "regression", "covariance", "variance", "defined"])
@@ -67,13 +67,13 @@ class Parameters(NamedTuple):
         self, values: Float[np.ndarray, "rows measured"]
     ) -> Float[np.ndarray, "rows latents"]:
         """Each latent's expected value, given the cells that a row has."""
-        size = len(self.means)
+        size, joint = len(self.means), self.model.joint()[0]
         standard = (values - self.means) / self.units[:size]
         if np.isnan(standard).any():
             standard = IncompleteRows(standard, standardise=False).filled(
-                Normal(np.zeros(size), self.model.implied(size))
+                Normal(np.zeros(size), joint[:size, :size])
             )
-        scores = standard @ self.model.regressed(size)[:, size:]
+        scores = standard @ regressed(joint, size)[:, size:]
         return np.where(np.isnan(values).all(1, keepdims=True), np.nan, scores * self.units[size:])
 
     def omega(self, graph: Graph, columns: Sequence[str]) -> Float[np.ndarray, " latents"]:

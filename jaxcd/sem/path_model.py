@@ -16,6 +16,13 @@ def joint_covariance(
     return effects.T @ noise @ effects, effects
 
 
+def regressed(
+    joint: Float[np.ndarray, "nodes nodes"], num_measured: int
+) -> Float[np.ndarray, "measured nodes"]:
+    """Each node's slopes on the measured variables."""
+    return np.linalg.solve(joint[:num_measured, :num_measured], joint[:num_measured])
+
+
 class PathModel(NamedTuple):
     """A model as it was written: paths, and covariances among the noises."""
 
@@ -100,7 +107,7 @@ class PathModel(NamedTuple):
     def completed(self, sample: Float[np.ndarray, "measured measured"]) -> np.ndarray:
         """The covariance of all nodes to expect, given a sample's of the measured ones."""
         joint, size = self.joint()[0], len(sample)
-        slopes = self.regressed(size)
+        slopes = regressed(joint, size)
         return joint + slopes.T @ (sample - joint[:size, :size]) @ slopes
 
     def oriented(self, num_measured: int, kept: np.ndarray | None = None) -> "PathModel":
@@ -125,11 +132,6 @@ class PathModel(NamedTuple):
     def implied(self, num_measured: int) -> Float[np.ndarray, "measured measured"]:
         """The covariance of the measured variables."""
         return self.joint()[0][:num_measured, :num_measured]
-
-    def regressed(self, num_measured: int) -> Float[np.ndarray, "measured nodes"]:
-        """Each node's slopes on the measured variables."""
-        rows = self.joint()[0][:num_measured]
-        return np.linalg.solve(rows[:, :num_measured], rows)
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The two nodes of each parameter: the paths, then the covariances, then the variances."""

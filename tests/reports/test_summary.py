@@ -9,7 +9,7 @@ import pytest
 
 import jaxcd
 from jaxcd import Graph, Knowledge
-from jaxcd.graphs.identification import named_after
+from jaxcd.graphs.resemblance import named_after
 from jaxcd.reports import folder
 from jaxcd.searches.monitor import Monitor
 

@@ -53,7 +53,7 @@ class OneFactorSearch(OneFactorSpace):
             self._regroup(local)
             # Misfit is also what defeats the bounds, so the proof gives up the time that this took.
             saved = costs.REGROUPING_SHARE * (monitor.work - before)
-            self._proof_phase(max(proof - saved, min(proof, costs.LEAST_PROOF)))
+            self._proof_phase(max(proof - saved, 0))
 
     def budgets(self) -> tuple[float, float]:
         """Exhaustive search needs no start, and a large table gets only a brief try at a proof."""

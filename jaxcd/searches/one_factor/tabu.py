@@ -9,6 +9,7 @@ determinant. That is close enough to pick the partitions that deserve a fit.
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxcd.searches.one_factor.space import OneFactorSpace
@@ -127,7 +128,8 @@ def walk(
         moved = np.where(single[item], target[:, None], labels).astype(np.int8)
         faults = faults + ~space.allows(moved)
         for move in np.flatnonzero(faults == 0)[np.argsort(values[faults == 0])[:_RECORDED]]:
-            key = _numbered(moved[move]).tobytes()
+            # Clusters in the order of their first members, as ``Structures.canonical`` has them.
+            key = pd.factorize(moved[move])[0].astype(np.int8).tobytes()
             seen[key] = min(float(values[move]), seen.get(key, np.inf))
         barred = (until[item, target] > step) & ((faults > 0) | (values >= best - 1e-6))
         move = np.where(barred, np.inf, values + fine * faults).argmin()
@@ -149,12 +151,3 @@ def shaken(
     some = generator.permutation(len(labels))[: generator.integers(most + 1)]
     labels[some] = labels[generator.permutation(some)]
     return labels.astype(np.int8)
-
-
-def _numbered(labels: np.ndarray) -> np.ndarray:
-    """The same partition, with its clusters in the order of their first members.
-
-    ``Structures.canonical`` numbers a batch alike, and ``regrouping`` compares the two as keys.
-    """
-    first = np.unique(labels, return_index=True)[1]
-    return np.argsort(np.argsort(first)).astype(np.int8)[labels]

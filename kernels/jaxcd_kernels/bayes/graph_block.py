@@ -121,8 +121,7 @@ def _parameters(
     size = len(state.order)
 
     def draw(node: Array, parents: Array, prior: Array, gamma: Array, normal: Array) -> tuple:
-        index, factor, root = parent_sets.family(evidence, node, parents, prior, width)
-        score = parent_sets.log_marginal(evidence.shapes[node], factor, index < size, prior[index])
+        index, factor, root, score = parent_sets.family(evidence, node, parents, prior, width)
         variance = factor[-1, -1] ** 2 / (2 * gamma)
         slopes = (root * (factor[-1, :-1] + jnp.sqrt(variance) * normal)[:, None]).sum(0)
         return jnp.zeros_like(prior).at[index].set(slopes, mode="drop"), variance, score

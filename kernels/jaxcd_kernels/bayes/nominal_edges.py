@@ -29,10 +29,7 @@ def redraw(
     nodes = jnp.arange(len(adjacency), dtype=jnp.int32)
 
     def score(node: Array, parents: Array, variances: Array) -> Array:
-        index, factor, _ = parent_sets.family(evidence, node, parents, variances, width)
-        return parent_sets.log_marginal(
-            evidence.shapes[node], factor, index < len(nodes), variances[index]
-        )
+        return parent_sets.family(evidence, node, parents, variances, width).score
 
     def draw(adjacency: Array, member: Array) -> tuple[Array, Array]:
         options = jnp.stack([adjacency & ~member[:, None], adjacency | member[:, None]])

@@ -71,19 +71,30 @@ def log_marginal(
     return -0.5 * logs[:-1].sum() - shape * logs[-1]
 
 
+class Family(NamedTuple):
+    """A node's regression on its parents."""
+
+    positions: Int[Array, " width"]
+    #: The factor of its ``system``, and the inverse of A's factor.
+    factor: Float[Array, "width+1 width+1"]
+    root: Float[Array, "width width"]
+    score: Float[Array, ""]
+
+
 def family(
     evidence: Evidence,
     node: Int[Array, ""],
     parents: Bool[Array, " nodes"],
     prior: Float[Array, " nodes"],
     width: int,
-) -> tuple[Int[Array, " width"], Float[Array, "width+1 width+1"], Float[Array, "width width"]]:
-    """A node's slots, the factor of its ``system``, and the inverse of A's factor."""
+) -> Family:
+    """Put a node's parents in slots, and integrate out their weights."""
     index = slots(parents, width)
     both, present = jnp.append(index, node), index < len(parents)
     block = evidence.products(node, both[:, None], both[None])
     factor, root = of_padded(system(evidence, block, present, prior[index]), present.sum(), 1)
-    return index, factor, root[:-1, :-1] * present[None]
+    score = log_marginal(evidence.shapes[node], factor, present, prior[index])
+    return Family(index, factor, root[:-1, :-1] * present[None], score)
 
 
 class _Scan(NamedTuple):
@@ -144,7 +155,7 @@ def gibbs_scan(
             scan.square - weight * effect**2,
         )
 
-    index, _, root = family(evidence, node, parents, prior, width)
+    index, _, root, _ = family(evidence, node, parents, prior, width)
 
     def given(slot: Array, scan: _Scan) -> _Scan:
         whitened = (root[slot][:, None] * gram(index)).sum(0)

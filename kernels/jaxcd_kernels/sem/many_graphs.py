@@ -12,7 +12,7 @@ from jaxcd_kernels.linalg.batches import by_group, for_cpu, in_blocks
 from jaxcd_kernels.sem import jacobian, objectives
 from jaxcd_kernels.sem.batch import BOUNDARY, Fits, lanes_for
 from jaxcd_kernels.sem.layout import Layout
-from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits
+from jaxcd_kernels.sem.multistart import Graphs, Policy, best_fits, finest_tolerance
 
 OBSERVED, ONE_FACTOR, FACTOR, DENSE = range(4)
 
@@ -42,7 +42,7 @@ def policy(
 ) -> Policy:
     """The policy that reaches a precision in twice the log-likelihood of ``count`` rows."""
     xp = count.__array_namespace__()
-    finest = float(xp.finfo(count.dtype).eps) ** 0.83
+    finest = finest_tolerance(count.dtype)
     tolerance = xp.maximum(precision / xp.maximum(count, 200), finest)
     same = xp.maximum(SAME_OPTIMUM / count, 20 * finest)
     return Policy(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float, Int
 
 from jaxcd_kernels.sem import objectives, starts
 from jaxcd_kernels.sem.batch import Fits, Tasks, fit_batch
@@ -54,6 +54,11 @@ class _Loop(NamedTuple):
     next_start: Int[Array, " graphs"]
     wanted: Int[Array, " graphs"]
     dissent: Int[Array, " graphs"]
+
+
+def finest_tolerance(dtype: DTypeLike) -> float:
+    """The least change in a deviance that rounding does not hide."""
+    return float(jnp.finfo(dtype).eps) ** 0.83
 
 
 def best_fits(

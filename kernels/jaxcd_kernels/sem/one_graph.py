@@ -20,7 +20,7 @@ from jaxcd_kernels.sem.batch import Fits
 from jaxcd_kernels.sem.jacobian import dimension
 from jaxcd_kernels.sem.layout import Layout, path_model
 from jaxcd_kernels.sem.many_graphs import optimised, unguessed
-from jaxcd_kernels.sem.multistart import Policy
+from jaxcd_kernels.sem.multistart import Policy, finest_tolerance
 from jaxcd_kernels.sem.starts import NUM_STARTS
 
 _MAX_STEPS = 1000
@@ -158,7 +158,7 @@ def bic(
 def _optimise(
     layout: Layout, correlation: Array, adjacency: Array, num_starts: int
 ) -> tuple[Array, Array, Array]:
-    finest = float(jnp.finfo(correlation.dtype).eps) ** 0.8
+    finest = finest_tolerance(correlation.dtype)
     rough = max(_ROUGH, finest)
     policy = Policy(num_starts, 0, num_starts, 0, rough, _MAX_STEPS, math.inf, finest)
 
