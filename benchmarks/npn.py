@@ -13,15 +13,12 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import jaxcd
 from benchmarks import charts, peers
 from benchmarks.measure import clock, duration, print_table
-from jaxcd import Graph, metrics, simulate
-from jaxcd.data.columns import normal_scores
-from jaxcd.graphs.equivalence import differences
+from jaxcd import simulate
 
 _SIZES, _ROWS = (20, 30, 50, 100), (100, 200, 300, 500)
 _TOPOLOGIES: dict[str, dict[str, Any]] = {
@@ -77,24 +74,6 @@ def run(options: Namespace) -> None:
         charts.save(options.plots / "npn_time.svg", timed, "p", "seconds", "topology", log=True)
 
 
-def on_normal_scores(data: pd.DataFrame) -> pd.DataFrame:
-    """The table that a Gaussian method needs."""
-    return pd.DataFrame(normal_scores(data.to_numpy()), columns=data.columns)
-
-
-def errors(truth: Graph, answer: Any) -> dict[str, float]:
-    """The SHD between equivalence classes, and the errors, MCC and FDR of the skeleton."""
-    names = list(truth.measured)
-    true, marks = peers.marks(truth, names), peers.marks(answer, names)
-    skeleton = Graph.from_adjacency(np.triu(marks | marks.T), names)
-    return {
-        "SHD": int(differences(true, marks)),
-        "skeleton": peers.skeleton_errors(true, marks),
-        "MCC": metrics.mcc(truth, skeleton),
-        "FDR": metrics.fdr(truth, skeleton),
-    }
-
-
 def _records(
     cell: dict[str, Any], marginal: str, found: list[dict[str, Any]], sweeps: int | None
 ) -> Iterator[dict[str, Any]]:
@@ -110,10 +89,12 @@ def _records(
     data = simulate.copula_data(truth, cell["n"], marginal=marginal, seed=seed)
     if "jaxcd" not in done:
         seconds, posterior = clock(partial(jaxcd.sample, data, max_sweeps=sweeps))
-        ours = errors(truth, posterior.median_graph())
+        ours = peers.errors(truth, posterior.median_graph())
         yield {"method": "jaxcd", "seconds": seconds, "converged": posterior.converged, **ours}
-    for peer, (form, table) in product(_PEERS, {"": on_normal_scores(data), ", raw": data}.items()):
+    for peer, (form, table) in product(
+        _PEERS, {"": peers.on_normal_scores(data), ", raw": data}.items()
+    ):
         if peer + form not in done:
             seconds, answer = peers.attempt(peer, table, size / 2)
-            theirs = {} if answer is None else errors(truth, answer)
+            theirs = {} if answer is None else peers.errors(truth, answer)
             yield {"method": peer + form, "seconds": seconds, **theirs}

@@ -57,8 +57,7 @@ def _row(name: str, data: pd.DataFrame, method: str) -> dict[str, object]:
 
 def _peer(values: np.ndarray, method: str) -> np.ndarray:
     from causallearn.search.ScoreBased.ExactSearch import bic_exact_search
-    from causallearn.utils.PDAG2DAG import pdag2dag
 
     if method == "exact":
         return bic_exact_search(values)[0] != 0
-    return pdag2dag(peers.METHODS["BOSS"](values)).graph == -1
+    return peers.extension(peers.marks(peers.METHODS["BOSS"](values), []))

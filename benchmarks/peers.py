@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measure import clock
-from jaxcd import Graph
+from jaxcd import Graph, metrics
 from jaxcd.data.columns import normal_scores
 from jaxcd.graphs.equivalence import CPDAG, as_marks, differences
 
@@ -97,7 +97,7 @@ def gies(data: pd.DataFrame) -> np.ndarray:
     from gies import fit_bic
 
     names, targets = list(data.columns[:-1]), data.iloc[:, -1]
-    scores = normal_scores(data[names].to_numpy())
+    scores = on_normal_scores(data[names]).to_numpy()
     parts = [scores[targets == target] for target in targets.unique()]
     sets = [[names.index(target)] if target else [] for target in targets.unique()]
     return fit_bic(parts, sets)[0] != 0
@@ -115,6 +115,24 @@ def marks(answer: Any, names: list[str]) -> np.ndarray:
 def skeleton_errors(first: np.ndarray, second: np.ndarray) -> int:
     """The pairs that just one of two matrices joins."""
     return int(differences(first | first.T, second | second.T))
+
+
+def on_normal_scores(data: pd.DataFrame) -> pd.DataFrame:
+    """The table that a Gaussian method needs."""
+    return pd.DataFrame(normal_scores(data.to_numpy()), columns=data.columns)
+
+
+def errors(truth: Graph, answer: Any) -> dict[str, float]:
+    """The SHD between equivalence classes, and the errors, MCC and FDR of the skeleton."""
+    names = list(truth.measured)
+    true, marks = marks(truth, names), marks(answer, names)
+    skeleton = Graph.from_adjacency(np.triu(marks | marks.T), names)
+    return {
+        "SHD": int(differences(true, marks)),
+        "skeleton": skeleton_errors(true, marks),
+        "MCC": metrics.mcc(truth, skeleton),
+        "FDR": metrics.fdr(truth, skeleton),
+    }
 
 
 def latent_graph(answer: Any, columns: list[str]) -> Graph:

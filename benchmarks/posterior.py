@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcd
+from benchmarks import peers
 from benchmarks.measure import Row, clock, duration, gigabytes, isolated, print_parts
 
 _BINS = [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
@@ -61,11 +62,11 @@ def stored(options: Namespace) -> Iterator[Row]:
 
 def limits(options: Namespace) -> Iterator[Row]:
     """pure noise, and growing samples at p = 10: skeleton errors of three data sets"""
-    from benchmarks.npn import errors
-
     for size, rows in [(50, 68), (10, 100), (10, 1000), (10, 10_000)]:
         cases = [_simulated(size, rows, s, 0.25 * (size == 10)) for s in options.seeds[:3]]
-        found = [errors(g, jaxcd.sample(d, draws=600).median_graph())["skeleton"] for g, d in cases]
+        found = [
+            peers.errors(g, jaxcd.sample(d, draws=600).median_graph())["skeleton"] for g, d in cases
+        ]
         yield {"p": size, "n": rows, "errors": ", ".join(map(str, found))}
 
 
@@ -185,11 +186,9 @@ def sweeps(options: Namespace) -> Iterator[Row]:
 
 def large(options: Namespace) -> Iterator[Row]:
     """a cold default run at p = 100 and n = 500, with two edges a variable"""
-    from benchmarks.npn import errors
-
     truth, data = _simulated(10 if options.quick else 100, 500, options.seed, 0.04)
     row, graph = isolated(_cold, data)
-    yield {"edges": len(truth.edges), **row, "SHD": errors(truth, graph)["SHD"]}
+    yield {"edges": len(truth.edges), **row, "SHD": peers.errors(truth, graph)["SHD"]}
 
 
 def _simulated(size: int, rows: int, seed: int, density: float = 0.15) -> tuple[Any, pd.DataFrame]:
@@ -204,11 +203,8 @@ def _coarsened(data: pd.DataFrame, seed: int, missing: float = 0.1) -> pd.DataFr
 
 
 def _beside_boss(truth: Any, data: pd.DataFrame, graph: Any) -> dict[str, Any]:
-    from benchmarks import peers
-    from benchmarks.npn import errors, on_normal_scores
-
-    seconds, answer = peers.attempt("BOSS", on_normal_scores(data), 600)
-    ours, theirs = errors(truth, graph), errors(truth, answer)
+    seconds, answer = peers.attempt("BOSS", peers.on_normal_scores(data), 600)
+    ours, theirs = peers.errors(truth, graph), peers.errors(truth, answer)
     return {
         **{
             f"{k}{who}": v[k]
