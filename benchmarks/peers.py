@@ -125,11 +125,11 @@ def on_normal_scores(data: pd.DataFrame) -> pd.DataFrame:
 def errors(truth: Graph, answer: Any) -> dict[str, float]:
     """The SHD between equivalence classes, and the errors, MCC and FDR of the skeleton."""
     names = list(truth.measured)
-    true, marks = marks(truth, names), marks(answer, names)
-    skeleton = Graph.from_adjacency(np.triu(marks | marks.T), names)
+    true, found = marks(truth, names), marks(answer, names)
+    skeleton = Graph.from_adjacency(np.triu(found | found.T), names)
     return {
-        "SHD": int(differences(true, marks)),
-        "skeleton": skeleton_errors(true, marks),
+        "SHD": int(differences(true, found)),
+        "skeleton": skeleton_errors(true, found),
         "MCC": metrics.mcc(truth, skeleton),
         "FDR": metrics.fdr(truth, skeleton),
     }

@@ -81,7 +81,8 @@ def unseen_pairs(
     shared: Float[np.ndarray, "columns columns"], names: Sequence[str]
 ) -> list[tuple[str, str]]:
     """The pairs of columns that too few rows have both of."""
-    return [(names[a], names[b]) for a, b in np.argwhere(np.triu(shared < LEAST_SHARED, 1))]
+    pairs = np.argwhere(np.triu(shared < LEAST_SHARED, 1)).tolist()
+    return [(names[first], names[second]) for first, second in pairs]
 
 
 def check_enough_rows(

@@ -33,7 +33,9 @@ class Experiments(NamedTuple):
         cells = np.asarray(set_cells, bool)
         targets, condition = np.unique(cells, axis=0, return_inverse=True)
         patterns, table = np.unique(targets.T, axis=0, return_inverse=True)
-        rows = np.sort(np.where(patterns[:, condition], np.arange(len(cells)), len(cells)))
+        own, count = patterns[:, condition], len(cells)
+        rows: np.ndarray = np.where(own, np.arange(count), count)
+        rows.sort()
         return cls(condition, targets, table, rows[:, : max(cells.sum(0).max(), 1)])
 
 
