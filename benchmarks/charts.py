@@ -22,5 +22,10 @@ def save(path: Path, records: pd.DataFrame, x: str, y: str, panels: str, log: bo
         axes.set_xticks([], minor=True)
     row[0].set_ylabel(y)
     figure.legend(lines.values(), lines, loc="outside right center", frameon=False, fontsize=8)
+    write(figure, path)
+
+
+def write(figure: Figure, path: Path) -> None:
+    """An SVG with text as text, which is the same at every run."""
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

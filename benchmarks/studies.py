@@ -3,11 +3,11 @@
 from argparse import Namespace
 from collections.abc import Iterable
 
-import matplotlib
 import pandas as pd
 from scipy.stats import shapiro
 
 import jaxcd
+from benchmarks import charts
 
 
 def run(options: Namespace) -> None:
@@ -38,9 +38,8 @@ def run(options: Namespace) -> None:
                 print(f"  {' -- '.join(pair)}: {', '.join(chances)}")
         if options.plots:
             figures = {"qq": jaxcd.plot.normal_quantiles(data)} if name == "leukemia" else {}
-            with matplotlib.rc_context({"svg.fonttype": "none"}):
-                for kind, figure in {**figures, "graph": jaxcd.plot.path_diagram(ranked)}.items():
-                    figure.savefig(options.plots / f"{name}_{kind}.svg", metadata={"Date": None})
+            for kind, figure in {**figures, "graph": jaxcd.plot.path_diagram(ranked)}.items():
+                charts.write(figure, options.plots / f"{name}_{kind}.svg")
 
 
 def _pairs(edges: Iterable) -> set[tuple[str, ...]]:

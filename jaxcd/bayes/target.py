@@ -190,7 +190,7 @@ class Target(NamedTuple):
 
 
 def _design(set_cells: np.ndarray) -> Experiments:
-    size, count = set_cells.shape[1], interventions.conditions(set_cells).max() + 1
+    size, count = set_cells.shape[1], columns.patterns(set_cells).max() + 1
     if count * size**2 > _MOST_PRECISION_CELLS:
         raise DataError(
             f"The experiments have {count:,} sets of targets, and with {size} columns sample takes "

@@ -78,7 +78,8 @@ def table(options: Namespace, needed: Sequence[str] | None = None) -> pd.DataFra
     if is_matrix:
         return frame.loc[keep, keep] if frame.shape[0] == frame.shape[1] else frame
     codes, note = options.missing_codes or (), frame.attrs.get("note", "")
-    frame = tables.without_codes(frame if keep.all() else frame.loc[:, keep], codes)
+    frame = frame if keep.all() else frame.loc[:, keep]
+    frame = tables.without_codes(frame, [code for code in codes if code != "none"])
     if marks is not None and (outside := marks.loc[:, ~keep].any(axis=1)).any():
         frame = frame[~outside]
         note += f" Left out, since their target is not among the columns: {outside.sum():,} rows."

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from jaxcd.errors import DataError, check_distinct, check_known, listing
+from jaxcd.graphs.bitsets import row_keys
 
 MAX_VARIABLES = 1000
 _LEVELS_OF_A_COPY = 12
@@ -162,8 +163,7 @@ def varied(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " colu
 
 def patterns(marks: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
     """A number for each row, in the order of appearance, which is the same for equal rows."""
-    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
-    rows = packed.view(f"V{packed.shape[1]}").ravel()
+    rows = row_keys(np.packbits(marks, axis=1))
     return pd.factorize(np.unique(rows, return_inverse=True)[1])[0]
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from scipy.special import ndtr, ndtri
 
-from jaxcd.data.interventions import conditions, largest_condition
+from jaxcd.data.columns import patterns
+from jaxcd.data.interventions import largest_condition
 
 # The rows that draw a small condition towards the usual spread, and the least spread of any.
 _PRIOR_ROWS, _LEAST_SPREAD = 3, 0.05
@@ -26,7 +27,7 @@ def mixture_scores(
     Pooled over experiments a Gaussian is a mixture, and forcing that to be normal bends its
     straight relations. The largest condition comes out standardised.
     """
-    condition, result = conditions(set_cells), np.array(scores)
+    condition, result = patterns(set_cells), np.array(scores)
     # The smallest of very many conditions count as one.
     condition = np.minimum((-np.bincount(condition)).argsort().argsort(), _MOST_MIXED)[condition]
     for column in result.T:
@@ -88,7 +89,7 @@ def centred(
     chosen: Bool[np.ndarray, " rows"],
 ) -> Float[np.ndarray, "rows columns"]:
     """Scores in which each chosen condition has the means of the other rows' largest."""
-    table, condition = pd.DataFrame(scores), conditions(set_cells)
+    table, condition = pd.DataFrame(scores), patterns(set_cells)
     kept = chosen if chosen.all() else ~chosen
     centre = table[kept][largest_condition(set_cells[kept])].mean()
     return scores + chosen[:, None] * np.nan_to_num(
@@ -98,7 +99,7 @@ def centred(
 
 def _others(set_cells: np.ndarray, usual: np.ndarray | None = None) -> Iterator[np.ndarray]:
     """The rows of each condition that is not tiny, besides the usual one or else the largest."""
-    condition = conditions(set_cells)
+    condition = patterns(set_cells)
     usual = largest_condition(set_cells) if usual is None else usual
     for number in np.flatnonzero(np.bincount(condition[~usual]) > 2 * _FEWEST_SHARED):
         yield condition == number

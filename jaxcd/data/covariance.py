@@ -182,9 +182,7 @@ class Covariance:
     @property
     def unseen_pairs(self) -> list[tuple[str, str]]:
         """The names of those pairs."""
-        return (
-            [] if self.shared is None else sample_covariance.unseen_pairs(self.shared, self.names)
-        )
+        return sample_covariance.marked_pairs(self.unseen, self.names)
 
     @property
     def correlation(self) -> Float[np.ndarray, "measured measured"]:

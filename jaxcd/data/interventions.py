@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
@@ -96,14 +96,9 @@ def cells(
     return marks if marks.any() else None
 
 
-def conditions(set_cells: Bool[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
-    """A number for each row, which is the same for rows with the same targets."""
-    return columns.patterns(set_cells)
-
-
 def largest_condition(set_cells: Bool[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " rows"]:
     """The most rows that are a sample from one distribution."""
-    condition = conditions(set_cells)
+    condition = columns.patterns(set_cells)
     return condition == np.bincount(condition).argmax()
 
 

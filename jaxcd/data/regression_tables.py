@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcd.data import columns, interventions
+from jaxcd.data import columns
 from jaxcd.errors import DataError, listing
 
 #: The most of tables x columns x columns.
@@ -40,7 +40,7 @@ class RegressionTables(NamedTuple):
         summary: Callable[[np.ndarray, list[str]], Any],
     ) -> "RegressionTables":
         """``summary`` gives the ``Covariance`` of some rows, given their columns' names."""
-        table, size = interventions.conditions(set_cells.T).astype(np.int32), values.shape[1]
+        table, size = columns.patterns(set_cells.T).astype(np.int32), values.shape[1]
         if (count := int(table.max()) + 1) * size**2 > MAX_CELLS:
             raise DataError(
                 f"The experiments have {count:,} kinds of target, and with {size:,} columns the "

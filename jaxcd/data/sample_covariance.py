@@ -5,7 +5,7 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxcd.data import columns, unrestricted
 from jaxcd.data.definiteness import refuse_dependence, refuse_pairs
@@ -67,7 +67,7 @@ def _of_incomplete(values: np.ndarray, names: Sequence[str]) -> SampleMoments:
         refuse_dependence(estimate.normal.covariance, values, names)
         estimate = unrestricted.estimate(rows, prior_rows=1.0)
         notes.append("Some columns share so few rows that their covariances were shrunk a little.")
-    if pairs := unseen_pairs(rows.shared, names):
+    if pairs := marked_pairs(rows.shared < LEAST_SHARED, names):
         others = f", nor were {len(pairs) - 1:,} other pairs" * (len(pairs) > 1)
         notes.append(f"{pairs[0][0]} and {pairs[0][1]} were never seen together{others}.")
     # The matrix has full rank, however few rows some pairs have.
@@ -77,11 +77,11 @@ def _of_incomplete(values: np.ndarray, names: Sequence[str]) -> SampleMoments:
     return SampleMoments(matrix, size, values, means, rows.shared, estimate, " ".join(notes))
 
 
-def unseen_pairs(
-    shared: Float[np.ndarray, "columns columns"], names: Sequence[str]
+def marked_pairs(
+    marks: Bool[np.ndarray, "columns columns"], names: Sequence[str]
 ) -> list[tuple[str, str]]:
-    """The pairs of columns that too few rows have both of."""
-    pairs = np.argwhere(np.triu(shared < LEAST_SHARED, 1)).tolist()
+    """The names of the pairs that a symmetric matrix marks."""
+    pairs = np.argwhere(np.triu(marks, 1)).tolist()
     return [(names[first], names[second]) for first, second in pairs]
 
 

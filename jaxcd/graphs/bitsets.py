@@ -130,3 +130,9 @@ def ancestry(dag: np.ndarray) -> Bool[np.ndarray, "*batch nodes nodes"]:
 def has_cycle(graphs: Bool[np.ndarray, "batch nodes nodes"]) -> Bool[np.ndarray, " batch"]:
     """Whether some node of each graph is its own ancestor."""
     return ancestry(graphs).diagonal(0, 1, 2).any(1)
+
+
+def row_keys(rows: np.ndarray) -> np.ndarray:
+    """Each row as one value, which sorts far faster than along an axis."""
+    rows = np.ascontiguousarray(rows)
+    return rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, UInt8
 
+from jaxcd.graphs.bitsets import row_keys
+
 type Edge = tuple[str, str]
 
 
@@ -91,6 +93,4 @@ def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def distinct_rows(rows: np.ndarray) -> np.ndarray:
     """The index of the first of each kind of row, in their original order."""
-    rows = np.ascontiguousarray(rows)
-    whole = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
-    return np.sort(np.unique(whole, return_index=True)[1])
+    return np.sort(np.unique(row_keys(rows), return_index=True)[1])

@@ -157,7 +157,7 @@ def shown_graph(graph: Graph, assumed: Assumptions = _NOTHING) -> ShownGraph:
         elif link.mark == "->" and assumed.targets and ends not in unaided:
             remarks[link] = "direction from the experiments"
         elif any({unit[a], unit[b]} == set(ends) for a, b in assumed.doubtful):
-            remarks[link] = "a near tie lacks its arrow"
+            remarks[link] = "arrow in doubt"
     vague = factors.keys() - {cover[0] for cover in covers if len(cover) == 1}
     return ShownGraph(factors, tuple(links), frozenset(vague), remarks, marks)
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from jaxcd.errors import DataError
 
-#: It has one decimal mark at most, which a list of choices such as 1,2,3 has not. It is without
-#: flags, so that pandas can leave whole columns to Arrow.
-NUMBER = re.compile("[-+\u2212]?" + r"((\d+|\d{1,3}([.,]\d{3})+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+# Anything made of digits, such as a date or a list of choices, which is therefore no name.
+NUMBER = re.compile("[-+\u2212]?" + r"[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 MISSING = frozenset(["", ".", "-", "?", "na", "n/a", "nan", "null", "none", "#n/a", "#null!"])
 
 Rows = Sequence[Sequence[str]]

@@ -12,9 +12,11 @@ from jaxcd.data.columns import default_names
 from jaxcd.errors import DataError, listing
 from jaxcd.io import formats
 from jaxcd.io.delimited import Dialect
-from jaxcd.io.header import MISSING, NUMBER
+from jaxcd.io.header import MISSING
 
 _FOOT_ROWS = 4
+# A number with one decimal mark at most, which a list of choices such as 1,2,3 is not.
+_FIGURE = r"[-+]?((\d+|\d{1,3}([.,]\d{3})+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sums?:?|means?:?|average:?", re.IGNORECASE)
 
 
@@ -27,7 +29,7 @@ def read_table(path: Path, dialect: Dialect) -> pd.DataFrame:
         if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
     }
     blanked = {index: cells.mask(cells.str.lower().isin(MISSING)) for index, cells in text.items()}
-    numeric = [i for i, cells in blanked.items() if cells.str.fullmatch(NUMBER.pattern).all()]
+    numeric = [i for i, cells in blanked.items() if cells.str.fullmatch(_FIGURE).all()]
     # Among words, "none" and "-" are answers, and a typed file has its own mark for a gap.
     gaps = MISSING - {"none", "-"} if "points" in frame.attrs else {""}
     text = {

@@ -113,7 +113,7 @@ class Criterion:
     def resampled(self, generator: np.random.Generator) -> Problem:
         """The criterion on a bootstrap sample. The kinds, the scale and the prior stay."""
         covariance, problem = self.pearson.covariance, self.problem
-        if not covariance.resamples_rows:
+        if covariance.is_joint and not covariance.resamples_rows:
             size = max(problem.num_samples * self.discount, problem.num_measured + 1)
             weighed = problem.covariance.replaced(num_samples=size)
             return problem.on(resampling.resampled(weighed, generator))

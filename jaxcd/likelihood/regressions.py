@@ -57,13 +57,12 @@ def _of_few(correlation: np.ndarray, adjacency: np.ndarray) -> np.ndarray:
     return np.where(acyclic, np.log(variance).reshape(-1, size).sum(1) + size, np.inf)
 
 
-def totals(data: Any, terms: Any, adjacency: np.ndarray) -> Float[np.ndarray, " batch"]:
-    """The sums of any terms."""
-    return over_graphs(_totals, adjacency, data, terms) + terms.base.sum()
-
-
-def _totals(adjacency: Array, data: Correlations, terms: local_scores.Terms) -> Array:
-    return local_scores.local(data, terms, adjacency).sum(1)
+def total(
+    adjacency: Bool[Array, "batch nodes nodes"], data: Correlations, terms: local_scores.Terms
+) -> Float[Array, " batch"]:
+    """Each graph's sum of any terms."""
+    # The bases are far larger than the rest, which they would round.
+    return local_scores.local(data, terms, adjacency).sum(1) + terms.base.sum()
 
 
 def over_graphs(

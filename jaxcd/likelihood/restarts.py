@@ -44,7 +44,7 @@ def optimise(
             lambda piece: optimise_job(
                 problem, layout, parents[piece], effort, guess(piece) if guess else None
             ),
-            pieces or [slice(0)],
+            pieces,
         )
     )
 

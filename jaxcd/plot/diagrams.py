@@ -22,7 +22,8 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
 
     An arrow carries its standardised weight, and another link a correlation. For a posterior it is
     the median graph, with the probability of each arrow or line. A negative edge is red, and one
-    that rests on the knowledge is dashed. A ``Graph`` is drawn as its equivalence class.
+    that rests on the knowledge or the experiments is dashed. A ``Graph`` is drawn as its
+    equivalence class.
     """
     graph, shape, values = _content(result)
     loose = set() if isinstance(result, Graph) else set(map(frozenset, shape.marks.undirected))

@@ -75,7 +75,7 @@ def in_columns(shape: ShownGraph, measured: tuple[str, ...]) -> Places:
         blocks.append((latent, [item for item in shape.factors[latent] if item in left]))
         left = {item: None for item in left if item not in shape.factors[latent]}
     blocks += [(None, list(left))] * bool(left)
-    heights = [max(len(items), 2) * _ROW + _GAP for _, items in blocks]
+    heights = [_height(items) for _, items in blocks]
     sides = [blocks]
     if len(measured) > _MOST_ON_ONE_SIDE and len(blocks) > 1 and not causes:
         ends = np.array(list(accumulate(heights)))
@@ -88,15 +88,19 @@ def in_columns(shape: ShownGraph, measured: tuple[str, ...]) -> Places:
     }
     inner = 0.8 if len(sides) == 1 else 1.4
     for sign, side in zip((1, -1), sides, strict=False):
-        top = -sum(max(len(own), 2) * _ROW + _GAP for _, own in side) / 2
+        top = -sum(_height(own) for _, own in side) / 2
         for name, own in side:
             rows = max(len(own), 2)
             if name is not None:
                 places[name] = sign * inner, top + (rows - 1) / 2 * _ROW
             first = top + (rows - len(own)) / 2 * _ROW
             places |= {v: (sign * (inner + _REACH), first + i * _ROW) for i, v in enumerate(own)}
-            top += rows * _ROW + _GAP
+            top += _height(own)
     return places
+
+
+def _height(items: list[str]) -> float:
+    return max(len(items), 2) * _ROW + _GAP
 
 
 def spread(names: list[str], pairs: list[Any], longest: float) -> Places:
@@ -104,7 +108,8 @@ def spread(names: list[str], pairs: list[Any], longest: float) -> Places:
     network = nx.Graph(pairs)
     alone, names = [name for name in names if name not in network], list(network)
     scale = max(longest + 0.65, 1.2), 0.95
-    across = max(int(np.ceil(1.45 * len(names) ** 0.5)), int(np.ceil(len(alone) ** 0.5)), 1)
+    side = int(np.ceil(1.45 * len(names) ** 0.5))
+    across = max(side, int(np.ceil(len(alone) ** 0.5)), 1)
     # Variables without a link stand in rows above the rest.
     apart = {
         name: (index % across * scale[0], -0.5 - 0.4 * (index // across))
@@ -116,7 +121,6 @@ def spread(names: list[str], pairs: list[Any], longest: float) -> Places:
     far = 1 + max((max(row.values()) for row in lengths.values()), default=0) ** 0.7
     distance = {a: {b: lengths[a].get(b, far) for b in names} for a in names}
     wanted = np.array([*nx.kamada_kawai_layout(network, distance).values()]).reshape(-1, 2)
-    side = int(np.ceil(1.45 * len(names) ** 0.5))
     cells = np.indices((side, side)).reshape(2, -1).T.astype(float)
     # Staggered cells keep most edges from running through a third node.
     cells += np.column_stack([0.5 * (cells[:, 1] % 2), 0.3 * (cells[:, 0] % 2)])

@@ -15,9 +15,9 @@ from jaxcd.sem.fit_result import FitResult
 FIGURES = {
     "diagram": (
         "Path diagram. A line without an arrow is a direct link whose direction the data cannot "
-        "tell, a dashed one rests on the knowledge, and a red one is negative. An arrow carries "
-        "its standardised weight, and any other link a correlation. For a posterior each carries "
-        "its probability, which for an arrow is that of its own direction."
+        "tell, a dashed one rests on the knowledge or the experiments, and a red one is negative. "
+        "An arrow carries its standardised weight, and any other link a correlation. For a "
+        "posterior each carries its probability, which for an arrow is that of its own direction."
     ),
     "loadings": "Standardised loadings.",
     "alternatives": "The closest alternatives, and how each differs from the best.",

@@ -106,9 +106,7 @@ def search(
     """
     check_choice("model", model, tuple(_CLASSES))
     check_choice("method", method, (kind := _CLASSES[model]).methods)
-    by_dimension = (
-        kind.has_latents and "exhaustive" in kind.methods and method in ("auto", "exhaustive")
-    )
+    by_dimension = "exhaustive" in kind.methods and method in ("auto", "exhaustive")
     check_choice("criterion", criterion, ("auto", "bic") + ("dimension",) * by_dimension)
     check_count("min_children", min_children, 2)
     check_count("top", top, 0)

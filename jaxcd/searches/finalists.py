@@ -10,7 +10,6 @@ from jaxcd.data.missing import IncompleteRows
 from jaxcd.graphs.graph import Graph
 from jaxcd.graphs.resemblance import named_after
 from jaxcd.likelihood.criterion import Criterion
-from jaxcd.likelihood.prior import StructurePrior
 from jaxcd.likelihood.problem import Problem
 from jaxcd.runtime import costs, workers
 from jaxcd.searches.monitor import Monitor
@@ -44,7 +43,7 @@ def compared(
     """
     problem, estimates = criterion.problem, [one.estimate for one in finalists]
     dimension = np.array([one.dimension for one in estimates])
-    prior = np.array([_prior(problem.prior, one) for one in estimates])
+    prior = np.array([one.model.cost(problem.prior) for one in estimates])
     scores = (problem.bic([one.discrepancy for one in estimates], dimension) + prior).tolist()
     bics = criterion.pearson.bic([one.plain_discrepancy for one in finalists], dimension).tolist()
     in_time = monitor and monitor.has_time_for(_full_information_cost(criterion, estimates[0]) / 2)
@@ -77,10 +76,6 @@ def by_size(
     found = zip(compared(criterion, [winner, *others], None), indices, strict=True)
     ranked = sorted(found, key=lambda pair: len(pair[0].graph.latents))
     return tuple(one._replace(indices=figures) for one, figures in ranked)
-
-
-def _prior(prior: StructurePrior, estimate: Estimate) -> float:
-    return prior.of_graphs(estimate.model.paths[None], estimate.model.covarying[None])[0]
 
 
 def _lag(difference: float) -> float:
@@ -135,7 +130,7 @@ def _by_full_information(criterion: Criterion, estimates: Sequence[Estimate]) ->
         deviance = optimiser.maximise(
             slopes, np.diag(rows.shared), one.model, None, _PRECISION
         ).deviance
-        charge = one.dimension * np.log(rows.num_rows) + _prior(prior, one)
+        charge = one.dimension * np.log(rows.num_rows) + one.model.cost(prior)
         return float(deviance / scale / criterion.discount + charge)
 
     return list(workers.in_threads(score, estimates))

@@ -35,8 +35,7 @@ class Solution(NamedTuple):
 
     def link_values(self, shape: ShownGraph) -> dict[Link, float]:
         """The standardised weight of each arrow, and the correlation for each other link."""
-        spread = np.sqrt(np.diag(self.model.joint()[0]))
-        paths = pd.DataFrame(self.model.weights * spread[:, None] / spread, self.names, self.names)
+        paths = pd.DataFrame(self.model.standardised().weights, self.names, self.names)
         correlation, known = self.correlation(), set(self.names) - shape.vague
         return {
             link: (paths if link.mark == "->" else correlation).at[link[::2]]

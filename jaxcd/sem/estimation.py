@@ -90,19 +90,22 @@ def from_optimum(
     adjacency: np.ndarray, layout: Layout, parents: np.ndarray, optimum: restarts.Optima
 ) -> Estimate:
     """Read the optimum of a DAG with latents. The last two arguments are batches of one."""
-    weights, variance = dispatch.call(
-        path_model, (layout,), parents[0, :, :, None], optimum.position[0, :, None]
-    )
-    size = len(adjacency)
-    variance = np.append(variance[:, 0], np.ones(size))[:size]
+    parameters = dag_parameters(layout, parents, optimum.position, len(adjacency))
     return Estimate(
-        PathModel.of_dag(
-            adjacency, encodings.resized(weights.transpose(2, 0, 1), size)[0], variance
-        ),
+        PathModel.of_dag(adjacency, *parameters),
         float(optimum.discrepancy[0]),
         int(dimensions(layout, parents)[0]),
         bool(optimum.converged[0]),
     )
+
+
+def dag_parameters(
+    layout: Layout, parents: np.ndarray, position: np.ndarray, size: int
+) -> tuple[Float[np.ndarray, "nodes nodes"], Float[np.ndarray, " nodes"]]:
+    """The weights and noise variances of so many nodes, from a batch of one graph."""
+    weights, variance = dispatch.call(path_model, (layout,), parents[0, :, :, None], position.T)
+    weights = encodings.resized(weights.transpose(2, 0, 1), size)[0]
+    return weights, np.append(variance[:, 0], np.ones(size))[:size]
 
 
 def _regressed(problem: Problem, adjacency: np.ndarray) -> Estimate:

@@ -57,34 +57,31 @@ def robust(statistics: Statistics, estimate: Estimate, rules: Restrictions) -> I
     covariance, count = statistics.covariance, statistics.pearson.num_rows
     sample, size = covariance.correlation, len(covariance.names)
     optimum = _optimum(sample, covariance.spread, estimate, rules, count)
-    implied = optimum.implied
-    statistic = count * _misfit(sample, implied, estimate, statistics.is_pearson)
     left, right = (part[:, :size] for part in optimum.model.sensitivities())
-    varying = sandwich.variability(statistics, implied, left, right)
-    test, baseline = _tests(covariance, estimate.dimension, statistic, count)
+    varying = sandwich.variability(statistics, optimum.implied, left, right)
+    test, baseline, residuals = _compared(covariance, estimate, count, statistics.is_pearson)
     absorbed = optimum.information.widen(count * varying.squares)
     scaling = (varying.trace - absorbed) / test.df if test.df else 1.0
-    indices = fit_indices(
-        test._replace(scaling=scaling),
-        baseline._replace(scaling=varying.baseline),
-        _lower(sample - implied),
-        count,
-    )
-    return Inference(optimum, indices, scaling, estimate.converged)
+    scaled = test._replace(scaling=scaling), baseline._replace(scaling=varying.baseline)
+    return Inference(optimum, fit_indices(*scaled, residuals, count), scaling, estimate.converged)
 
 
 def rough_indices(
     covariance: Covariance, estimate: Estimate, count: float, scaling: float, is_pearson: bool
 ) -> pd.Series:
     """Fit indices under a given scaling. Another model's spares a pass over the rows."""
-    sample, size = covariance.correlation, len(covariance.names)
-    implied = estimate.model.implied(size)
+    test, baseline, residuals = _compared(covariance, estimate, count, is_pearson)
+    scaled = test._replace(scaling=scaling), baseline._replace(scaling=scaling)
+    return fit_indices(*scaled, residuals, count)
+
+
+def _compared(
+    covariance: Covariance, estimate: Estimate, count: float, is_pearson: bool
+) -> tuple[ChiSquare, ChiSquare, np.ndarray]:
+    """The unscaled tests of a model and of independence, and the model's residuals."""
+    sample, implied = covariance.correlation, estimate.model.implied(len(covariance.names))
     statistic = count * _misfit(sample, implied, estimate, is_pearson)
-    test, baseline = (
-        one._replace(scaling=scaling)
-        for one in _tests(covariance, estimate.dimension, statistic, count)
-    )
-    return fit_indices(test, baseline, _lower(sample - implied), count)
+    return *_tests(covariance, estimate.dimension, statistic, count), _lower(sample - implied)
 
 
 def _misfit(sample: np.ndarray, implied: np.ndarray, estimate: Estimate, is_pearson: bool) -> float:

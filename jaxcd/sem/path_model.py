@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxcd.likelihood.prior import StructurePrior
 from jaxcd_kernels.sem.batch import BOUNDARY
 
 
@@ -53,6 +54,10 @@ class PathModel(NamedTuple):
         weights = ((self.weights * paths) @ onward)[:size, :size] * adjacency
         noise = noise[:size, :size] * (covariances | np.eye(size, dtype=bool))
         return PathModel(adjacency, np.triu(covariances), weights, noise)
+
+    def cost(self, prior: StructurePrior) -> float:
+        """What its links add to the score."""
+        return float(prior.of_graphs(self.paths[None], self.covarying[None])[0])
 
     def values(self) -> Float[np.ndarray, " parameters"]:
         """The parameters, in the order of ``ends``."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxcd.statistics.inflation import stride
 from jaxcd.statistics.suited import Statistics
 
 _BLOCK_CELLS = 2**20
@@ -48,7 +49,7 @@ def variability(
             variance += (some**2).T @ some**2
         trace, variance = trace - count * (white**2).sum() / 2, variance - count * sample**2
     else:
-        step = max(1, int(len(rows) / max(_WORK / (size**2 * (size + len(left))), _FEWEST_ROWS)))
+        step = stride(len(rows), _WORK / (size**2 * (size + len(left))), _FEWEST_ROWS)
         for block in statistics.influence(step):
             whitened = whitener.T @ block @ whitener
             gradients = np.einsum("rmq,qm->rq", whitened @ left.T, right)

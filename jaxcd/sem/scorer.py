@@ -17,7 +17,7 @@ from jaxcd.data.forms import Data, as_covariance
 from jaxcd.data.interventions import Interventions
 from jaxcd.data.kinds import Kinds
 from jaxcd.errors import DataError, check_choice, listing
-from jaxcd.likelihood import decomposable
+from jaxcd.likelihood import decomposable, regressions
 from jaxcd.likelihood.criterion import Criterion, effect_floor, most_evidence
 from jaxcd.likelihood.prior import StructurePrior
 from jaxcd.runtime import costs
@@ -220,10 +220,7 @@ def _compiled(function: Callable[..., Array], options: tuple, scorer: Scorer, ro
 
 
 def _total(scorer: Scorer, adjacency: Array) -> Array:
-    # The bases are far larger than the rest, which they would round.
-    return (
-        local_scores.local(scorer._data, scorer._terms, adjacency).sum(1) + scorer._terms.base.sum()
-    )
+    return regressions.total(adjacency, scorer._data, scorer._terms)
 
 
 def _local(scorer: Scorer, adjacency: Array) -> Array:

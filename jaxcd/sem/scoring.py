@@ -198,7 +198,7 @@ def _bge(problem: Problem, block: _Block) -> np.ndarray:
             "BGe is a score of DAGs without latents or constraints. Use 'bic' or 'auto'."
         )
     data, terms = decomposable.of_problem(problem, "bge")
-    return regressions.totals(data, terms, block.adjacency[:, :size, :size])
+    return regressions.over_graphs(regressions.total, block.adjacency[:, :size, :size], data, terms)
 
 
 def _values(rule: Criterion, block: _Block, plain: routes.Evaluated) -> np.ndarray:

@@ -110,6 +110,11 @@ def of_incomplete(rows: IncompleteRows, normal: Normal) -> tuple[Inflation, Scor
     return factors, Scoring(np.linalg.inv(mean), information / _gaussian(mean))
 
 
+def stride(num_rows: int, affordable: float, fewest: int) -> int:
+    """The step between rows that leaves about so many, and no fewer than ``fewest``."""
+    return max(1, int(num_rows / max(affordable, fewest)))
+
+
 def of_influence(
     influence: Influence, correlation: Float[np.ndarray, "columns columns"], num_rows: int
 ) -> Float[np.ndarray, "columns columns"]:
@@ -118,7 +123,7 @@ def of_influence(
     Noise spreads the small eigenvalues of the estimate, and the smallest would then decide the
     factor. So they are first drawn together by as much as noise explains.
     """
-    step = max(1, int(num_rows / max(_WORK / len(correlation) ** 3, _FEWEST_ROWS)))
+    step = stride(num_rows, _WORK / len(correlation) ** 3, _FEWEST_ROWS)
     values, vectors = np.linalg.eigh(correlation)
     if (count := int((values < 1).sum())) > 1:
         small = values[:count]

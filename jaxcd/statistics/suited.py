@@ -191,7 +191,7 @@ class Statistics:
             used += f", with the evidence divided by {scale:.2f} for their extra variance"
         return f"{used}. {sentence(self.kinds)}".strip()
 
-    def influence(self, step: int = 1) -> Iterator[Float[np.ndarray, "rows columns columns"]]:
+    def influence(self, step: int) -> Iterator[Float[np.ndarray, "rows columns columns"]]:
         """The influence of one row in ``step`` on the standardised matrix, a block at a time."""
         correlation = self.covariance.correlation
         for members, block in self._on_scores(step):

@@ -194,3 +194,10 @@ def test_ctrl_c_during_the_first_compilation_is_no_crash(tmp_path):
     fresh = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", code], env=fresh, capture_output=True)
     assert done.returncode == 130 and not done.stderr
+
+
+def test_keeping_all_codes_keeps_the_answer_none(run, tmp_path, holzinger):
+    dose = np.resize(["none", "low", "high"], len(holzinger))
+    holzinger[["x1", "x2"]].assign(dose=dose).to_csv(path := tmp_path / "doses.csv", index=False)
+    search = ("search", path, "--model", "observed", "--kinds", "dose=nominal")
+    assert run(*search, "--missing-codes", "none") == run(*search)

@@ -228,3 +228,11 @@ def test_an_empty_category_is_a_level():
     for rows in (data, data[data["target"] != "b"]):
         table = rows.astype({"target": "category"})
         assert not np.isnan(jaxcd.Covariance.from_data(table).rows).any()
+
+
+def test_a_large_experiment_is_resampled_by_its_rows(monkeypatch):
+    monkeypatch.setattr("jaxcd.data.covariance._MOST_CELLS_RESAMPLED", 10)
+    data = perturbed(jaxcd.Graph([("a", "b"), ("b", "c")]), ["b"], 300, 0)
+    data["c"] = pd.qcut(data["c"], 4, labels=False)
+    result = jaxcd.search(data, model="observed", interventions="target", bootstrap=3)
+    assert result.stability.edges.query("in_answer")["share"].tolist() == [1, 1]

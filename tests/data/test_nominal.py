@@ -138,3 +138,12 @@ def test_further_rows_keep_their_levels_when_a_gap_makes_them_floats():
     for new in (data.replace({"site": {4: 7}}), data.assign(site=7)):
         with pytest.raises(DataError, match=r"'site' holds .*7"):
             covariance.encoded(new)
+
+
+def test_the_first_bound_charges_the_indicators_as_the_score_does(generator):
+    """With no edge to pay for, a perfect fit is all that separates the bound from the score."""
+    data = sites().assign(**dict(zip("pqr", generator.normal(size=(3, 400)), strict=True)))
+    result = jaxcd.search(data, model="observed", method="greedy", kinds=SITE)
+    assert not result.graph.edges
+    gap = result.score - result.lower_bound
+    assert gap == pytest.approx(result.fit.indices["chi_square"], rel=0.2)

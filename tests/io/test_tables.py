@@ -53,6 +53,15 @@ def test_usual_forms_read_alike(tmp_path, content):
     np.testing.assert_array_equal(numbers(frame), VALUES)
 
 
+@pytest.mark.parametrize(
+    "row", ["3;5;2,1,4,3", "3\t5\t2,1,4,3,8,7,6,5", "01.05.2020;01.06.2020;0,13"]
+)
+def test_rankings_and_dates_do_not_hide_the_separator(tmp_path, row):
+    head = "a;b;c" if ";" in row else "a\tb\tc"
+    frame = read(tmp_path, "\n".join([head, *[row] * 20]))
+    assert list(frame) == ["a", "b", "c"] and len(frame) == 20
+
+
 def test_a_file_without_a_header_loses_no_row(tmp_path):
     frame = read(tmp_path, CLEAN.partition("\n")[2])
     assert list(frame) == ["x1", "x2", "x3"]

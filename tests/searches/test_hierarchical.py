@@ -47,7 +47,7 @@ def relabelled(edges, names, latents):
 
 @pytest.mark.parametrize(("measured", "latents"), [(6, 2), (7, 2), (6, 3), (7, 3)])
 def test_the_enumeration_equals_a_filter_of_all_dags(measured, latents):
-    counted = sum(template.num_assignments for template in templates(measured, latents))
+    counted = sum(template.num_assignments for template in templates(measured, latents, int))
     assert counted == len(brute_force(measured, latents))
 
 

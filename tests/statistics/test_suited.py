@@ -42,7 +42,7 @@ def test_the_influences_predict_the_variance_over_samples(gaps):
     unit = np.outer([1, 50, 1, 1], [1, 50, 1, 1])
     every = [statistics(mixed(seed, 1000, gaps), kinds=kinds) for seed in range(300)]
     seen = np.var([one.covariance.matrix / unit for one in every], axis=0)
-    predicted = [np.concatenate(list(one.influence())).var(0) / 1000 for one in every[:20]]
+    predicted = [np.concatenate(list(one.influence(1))).var(0) / 1000 for one in every[:20]]
     np.testing.assert_allclose(np.mean(predicted, 0), seen, rtol=0.25, atol=1e-6)
 
 

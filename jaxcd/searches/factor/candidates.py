@@ -83,7 +83,7 @@ class Fitter:
     def fit(self, model: PathModel, target: float = math.inf, final: bool = False) -> Candidate:
         """Fit a model from its present values, unless it cannot come below the score ``target``."""
         problem, size = self.problem, self.size
-        prior = problem.prior.of_graphs(model.paths[None], model.covarying[None])[0]
+        prior = model.cost(problem.prior)
         least = float(problem.bic(0.0, dimension(model, size)) + prior)
         num_nodes, packed = self._packed(model)
         precision, steps = (_FINAL_PRECISION, _FINAL_STEPS) if final else (_PRECISION, _STEPS)

@@ -41,6 +41,10 @@ class Membership:
         self._unseen = table.unseen
         self.optional, self.required = cache(self._optional), cache(self._required)
 
+    def core(self, num_nodes: int) -> Bool[np.ndarray, " nodes"]:
+        """The covariates and the latents of a model with so many nodes."""
+        return np.append(self.covariates, np.ones(num_nodes - self.size, bool))
+
     def _required(self, num_nodes: int) -> tuple[Mask, Mask]:
         """The paths and the covariances that every model with so many nodes has."""
         latent, extra = np.arange(num_nodes) >= self.size, (0, num_nodes - self.size)

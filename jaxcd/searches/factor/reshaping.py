@@ -24,7 +24,7 @@ def of_pattern(fitter: Fitter, pattern: np.ndarray, among: np.ndarray) -> Start:
     weights, noise = np.zeros((2, count, count))
     weights[size:, :size], noise[size:, size:] = loadings, 0.98 * among + 0.02 * np.eye(len(among))
     noise[:size, :size] = np.diag(np.maximum(1 - common, 0.2 / np.diag(np.linalg.inv(sample))))
-    paths, core = weights != 0, np.append(members.covariates, np.ones(len(among), bool))
+    paths, core = weights != 0, members.core(count)
     tiers = members.tiers(paths)
     rank = np.argsort(np.argsort(np.nan_to_num(tiers), kind="stable"))
     rank[:size] = -1

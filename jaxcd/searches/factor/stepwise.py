@@ -116,7 +116,7 @@ class Climb:
     def _relinked(self, model: PathModel) -> Iterator[PathModel | None]:
         """DAGs found anew, as if the latents had been seen (Friedman's structural EM)."""
         fitter, members, count = self._fitter, self._fitter.members, len(model.paths)
-        core = np.append(members.covariates, np.ones(count - fitter.size, bool))
+        core = members.core(count)
         scopes = [core] * bool(not members.correlated and core.sum() > 1 and count > fitter.size)
         for scope in scopes + [core | True] * members.general:
             nodes, among, loose = np.flatnonzero(scope), np.outer(scope, scope), model
@@ -124,7 +124,8 @@ class Climb:
             rank[: fitter.size][members.covariates] = -1
             if scope is core:
                 # The present DAG would otherwise write its independences into the correlations.
-                full = model.paths | (among & (rank[:, None] < rank))
+                forward: np.ndarray = rank[:, None] < rank
+                full = model.paths | (among & forward)
                 freed = fitter.fit(model.projected(model.joint()[0], full, model.covarying))
                 loose, self.work = freed.model, self.work + freed.work
             joint = loose.completed(fitter.problem.correlation)

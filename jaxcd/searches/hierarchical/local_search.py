@@ -20,8 +20,8 @@ from jaxcd.searches.climbing import attempts, climb
 from jaxcd.searches.hierarchical import agglomeration, guesses, moves
 from jaxcd.searches.hierarchical.hierarchies import HierarchySpace
 from jaxcd.searches.hierarchical.templates import signature
+from jaxcd.sem.estimation import dag_parameters
 from jaxcd.sem.path_model import PathModel
-from jaxcd_kernels.sem.layout import path_model
 
 # The neighbours of each kind in a round. A round that gains nothing is followed by a wider one.
 _WIDTHS = (2, 6, 16)
@@ -220,8 +220,6 @@ class _Climbs:
                 parents, costs.FROM_SCRATCH
             ).optima.position[0]
         position = self._positions[graph][None]
-        weights, variance = dispatch.call(path_model, (layout,), parents[0, :, :, None], position.T)
-        size = len(graph)
-        weights, variance = weights[:size, :size, 0], variance[:size, 0] + _RIDGE
-        model = PathModel.of_dag(weights != 0, weights, variance)
+        weights, variance = dag_parameters(layout, parents, position, len(graph))
+        model = PathModel.of_dag(weights != 0, weights, variance + _RIDGE)
         return model.completed(self._space.problem.correlation)

@@ -39,7 +39,7 @@ class Template(NamedTuple):
 
 
 def templates(
-    num_measured: int, num_latents: int, tick: Callable[[int], object] = lambda _: None
+    num_measured: int, num_latents: int, tick: Callable[[int], object]
 ) -> Iterator[Template]:
     """One template for each equivalence class. ``tick`` hears how many graphs were examined."""
     seen = set()

@@ -41,7 +41,7 @@ class ObservedSearch(ModelClass[tuple[Parents, float]]):
         self._families = nominal_families.of(problem, masks)
         # The score is this plus the sum of the local scores, which are zero without an edge.
         alone = estimation.of_graph(problem, Graph([]))
-        prior = problem.prior.of_graphs(alone.model.paths[None])[0]
+        prior = alone.model.cost(problem.prior)
         self._offset = float(problem.bic(alone.discrepancy, alone.dimension) + prior)
         monitor.prove(float(problem.bic(0.0, alone.dimension) + prior))
 

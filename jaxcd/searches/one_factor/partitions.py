@@ -149,7 +149,7 @@ def _steps(
     room, rest = limits.allowance - spent, space.least_cost
     # The least that a cluster of each size, or a larger one, adds along with those that follow.
     sizes = np.arange(count + 1)
-    added = groups[sizes] - price * (sizes == 2) + rest[count - sizes]
+    added = space.cluster_cost[sizes] + rest[count - sizes]
     added = np.minimum.accumulate(
         np.where((sizes < least) | (sizes == count), np.inf, added)[::-1]
     )[::-1]
@@ -158,7 +158,7 @@ def _steps(
     every = np.arange(len(states)), np.tile(np.arange(count), (len(states), 1))
     bounds = partial(cluster_costs.of_members, space, limits.fitted, correlation, precision)
     alone = bounds(*every)[0] if limits.fitted and count > 3 else 0
-    yield _Steps(states, states, alone + whole * price + groups[count], whole)
+    yield _Steps(states, states, alone + space.cluster_cost[count], whole)
     if space.max_latents == 1:
         return
     owner, last = spans(np.full(len(states), count - 1))

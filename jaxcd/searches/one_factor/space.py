@@ -51,16 +51,18 @@ class OneFactorSpace(LatentClass):
         super().__init__(original, monitor, options, least, most)
         size = original.num_measured
         #: The BIC of a perfect fit without latent edges. Bounds are measured from it.
-        self.floor = float(original.bic(np.zeros(()), np.array(2 * size)))
+        self.floor = float(original.bic(0.0, 2 * size))
         #: What an edge between latents adds to the score.
         self.edge_price = original.log_samples + original.prior.latent_edge
+        #: What a cluster of each size adds to it without edges. An isolated pair takes one off.
+        self.cluster_cost = original.prior.groups - self.edge_price * (np.arange(size + 1) == 2)
         #: The least that the clusters of so many variables add to it, without their misfit.
         self.least_cost = np.append(0, np.full(size, np.inf))
-        # A latent adds to the dimension only by its edges, but an isolated pair takes one off.
-        alone = original.prior.groups - self.edge_price * (np.arange(size + 1) == 2)
         for count in range(self.min_children, size + 1):
             sizes = np.arange(self.min_children, count + 1)
-            self.least_cost[count] = (alone[sizes] + self.least_cost[count - sizes]).min()
+            self.least_cost[count] = (
+                self.cluster_cost[sizes] + self.least_cost[count - sizes]
+            ).min()
         monitor.prove(self.floor + self.least_cost[size])
         #: The order in which a proof places the variables.
         self.turns = np.arange(size)

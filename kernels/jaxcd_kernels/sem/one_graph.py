@@ -140,7 +140,7 @@ def bic(
         if jnp.shape(covariances) != jnp.shape(adjacency):
             raise ValueError(f"covariances has shape {jnp.shape(covariances)}; give adjacency's.")
         (edges, whole), (pairs, also) = as_edges(adjacency), as_edges(covariances)
-        adjacency, _, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
+        adjacency, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
         fits = whole & also & room
         max_parents = None
     discrepancy = fit(
