@@ -131,3 +131,27 @@ def test_lowers_for_cuda_at_full_precision_without_callbacks(name):
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products or name in ("table", "subsets")
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-8), (np.float32, 0.02)])
+def test_a_large_batch_without_latents_matches_least_squares(dtype, tolerance, generator):
+    values = generator.normal(size=(300, 4)) @ generator.normal(size=(4, 4))
+    values -= values.mean(0)
+    graphs = np.triu(generator.random((250, 4, 4)) < 0.5, 1).astype(int)
+    graphs[0, [0, 1], [1, 0]], graphs[1, 0, 1] = 1, 2
+
+    def by_hand(graph):
+        fits = (
+            np.linalg.lstsq(values[:, own], y)[0] @ values[:, own].T
+            for own, y in zip(graph.T > 0, values.T, strict=True)
+        )
+        variance = ((values.T - list(fits)) ** 2).mean(1)
+        return 300 * (np.log(2 * np.pi * variance) + 1).sum() + (graph.sum() + 4) * np.log(300)
+
+    expected = np.array([by_hand(graph) for graph in graphs])
+    expected[:2] = expected[graphs.sum(1).max(1) > 2] = np.inf
+    batch = jax.jit(jax.vmap(lambda *both: kernels.bic(*both, 300, max_parents=2), (None, 0)))
+    covariance = (values.T @ values / 300).astype(dtype)
+    with jax.enable_x64(dtype == np.float64):
+        np.testing.assert_allclose(batch(covariance, graphs), expected, atol=tolerance, rtol=0)
+        assert np.isposinf(batch(-covariance, graphs)).all()

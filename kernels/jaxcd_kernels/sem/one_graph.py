@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxcd_kernels.dag import mixed
+from jaxcd_kernels.dag import local_scores, mixed
 from jaxcd_kernels.dag.acyclic import as_edges, bit_sets, is_acyclic
 from jaxcd_kernels.dag.gaussian import check_shapes, deviance, implied_covariance
+from jaxcd_kernels.dag.local_scores import Correlations
 from jaxcd_kernels.dag.regression import regress
 from jaxcd_kernels.linalg.batches import flattened
-from jaxcd_kernels.linalg.cholesky import log_determinant
+from jaxcd_kernels.linalg.cholesky import cholesky, log_determinant
 from jaxcd_kernels.linalg.lanes import HIGHEST
 from jaxcd_kernels.sem.batch import Fits
 from jaxcd_kernels.sem.jacobian import dimension
@@ -26,6 +27,8 @@ from jaxcd_kernels.sem.starts import NUM_STARTS
 _MAX_STEPS = 1000
 # Only the best start goes on from this tolerance to the finest.
 _ROUGH = 1e-9
+# So many graphs without latents repay the longer compilation of regressions in groups.
+_WORTH_GROUPING = 200
 
 
 class Fit(NamedTuple):
@@ -136,6 +139,7 @@ def bic(
     576.8
     """
     covariance, fits = jnp.asarray(covariance), jnp.array(True)
+    check_shapes("covariance", covariance.shape)
     if covariances is not None:
         if jnp.shape(covariances) != jnp.shape(adjacency):
             raise ValueError(f"covariances has shape {jnp.shape(covariances)}; give adjacency's.")
@@ -143,16 +147,42 @@ def bic(
         adjacency, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
         fits = whole & also & room
         max_parents = None
-    discrepancy = fit(
-        covariance, adjacency, num_starts=num_starts, leaves=leaves, max_parents=max_parents
-    ).discrepancy
+    if leaves or jnp.shape(adjacency) != covariance.shape:
+        options = {"num_starts": num_starts, "leaves": leaves, "max_parents": max_parents}
+        discrepancy = fit(covariance, adjacency, **options).discrepancy
+    else:
+        discrepancy = _without_latents(max_parents, covariance, jnp.asarray(adjacency))
     free = dimension(adjacency, len(covariance), max_edges=max_edges)
     valid = jnp.isfinite(discrepancy) & (free >= 0) & fits
-    usable = jnp.where(valid, covariance, jnp.eye(len(covariance), dtype=discrepancy.dtype))
+    covariance = covariance.astype(discrepancy.dtype)
+    definite = jnp.isfinite(log_determinant(lax.stop_gradient(covariance)))
+    usable = jnp.where(definite, covariance, jnp.eye(len(covariance), dtype=discrepancy.dtype))
     saturated = log_determinant(usable) + len(covariance) * (1 + math.log(2 * math.pi))
     size = jnp.asarray(num_samples, discrepancy.dtype)
     value = size * (jnp.where(valid, discrepancy, 0) + saturated) + free * jnp.log(size)
     return jnp.where(valid, value, jnp.inf)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _without_latents(max_parents: int | None, covariance: Array, adjacency: Array) -> Array:
+    """The discrepancy of ``fit``. Only its gradient needs weights, so a large batch makes none."""
+
+    def of_batch(covariance: Array, graphs: Array) -> Array:
+        if len(graphs) < _WORTH_GROUPING:
+            return jax.vmap(partial(fit, covariance, max_parents=max_parents))(graphs).discrepancy
+        spread, (edges, whole) = jnp.sqrt(jnp.diag(covariance)), as_edges(graphs)
+        matrix, size = covariance / jnp.outer(spread, spread), len(spread)
+        data = Correlations(matrix, cholesky(matrix) if matrix.dtype == jnp.float32 else None)
+        least = local_scores.deviances(edges, data, jnp.ones_like(spread))[0] - size
+        kept = edges.sum(1).max(1) <= (size if max_parents is None else max_parents)
+        return jnp.where(whole & kept, least - log_determinant(matrix), jnp.inf)
+
+    return flattened(of_batch)(covariance, adjacency[None])[0]
+
+
+@_without_latents.defjvp
+def _without_latents_jvp(max_parents: int | None, primals: tuple, tangents: tuple) -> tuple:
+    return jax.jvp(lambda *both: fit(*both, max_parents=max_parents).discrepancy, primals, tangents)
 
 
 def _optimise(
