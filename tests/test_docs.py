@@ -1,10 +1,13 @@
 import re
 import shlex
+from itertools import product
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
+import jaxcd
 from jaxcd.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +28,18 @@ def test_the_python_examples_run(page, capsys, tmp_path, monkeypatch):
         exec("\n".join(blocks(page, "python")), {})
     output = capsys.readouterr().out
     assert all(text in output for text in PRINTED.get(page.name, ()))
+
+
+@pytest.mark.slow
+def test_the_chains_over_dags_match_enumeration(holzinger):
+    data = holzinger[["x1", "x4", "x5", "x6"]]
+    scorer = jaxcd.Scorer(data, model="observed", criterion="bge")
+    graphs = np.zeros((2**12, 4, 4), bool)
+    graphs[:, ~np.eye(4, dtype=bool)] = list(product([False, True], repeat=12))
+    expected = np.tensordot(jax.nn.softmax(-scorer(graphs) / 2), graphs, 1)
+    names = {"jax": jax, "jnp": jax.numpy, "scorer": scorer, "size": 4}
+    exec(blocks(ROOT / "docs" / "jax.md", "python")[1].partition("assert")[0], names)
+    np.testing.assert_allclose(names["edges"], expected, atol=0.03)
 
 
 @pytest.mark.slow

@@ -92,8 +92,9 @@ class Observations(NamedTuple):
         targets = listing(compress(self.names, self.set_cells[self.moved].any(0)))
         return (
             f"{note} Those on {targets} also moved columns in ways that their targets do not "
-            "explain, so their rows were centred. Check that they set their targets' levels, since "
-            "the arrows rest on that."
+            "explain, so their rows were centred: their shifts are ignored, and only the "
+            "correlations within them count. Check that they set their targets' levels, since the "
+            "arrows rest on that."
         )
 
     def _scores(self) -> np.ndarray:

@@ -40,6 +40,11 @@ class ShownGraph(NamedTuple):
     #: All arrows and lines as they are shown, between single variables.
     marks: CPDAG
 
+    def causes(self, link: Link) -> list[str]:
+        """The other variables that have an arrow into either end of a link."""
+        ends = link[::2]
+        return sorted({cause for cause, effect in self.marks.directed if effect in ends} - {*ends})
+
 
 class Assumptions(NamedTuple):
     """What decides, besides the data, which parts of a graph are identified."""

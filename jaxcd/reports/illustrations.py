@@ -16,8 +16,9 @@ FIGURES = {
     "diagram": (
         "Path diagram. A line without an arrow is a direct link whose direction the data cannot "
         "tell, a dashed one rests on the knowledge or the experiments, and a red one is negative. "
-        "An arrow carries its standardised weight, and any other link a correlation. For a "
-        "posterior each carries its probability, which for an arrow is that of its own direction."
+        "An arrow carries its standardised weight, and any other link the correlation that its "
+        "ends' causes leave. For a posterior each carries its probability, which for an arrow is "
+        "that of its own direction."
     ),
     "loadings": "Standardised loadings.",
     "alternatives": "The closest alternatives, and how each differs from the best.",

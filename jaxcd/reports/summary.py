@@ -233,11 +233,12 @@ def _links(fit: FitResult) -> Iterator[str]:
         among_factors = all(name in factors for link in links for name in link[::2])
         yield f"Links {'among the factors' if among_factors else 'among the variables'}"
         values = fit.solution.link_values(shape)
-        caused = {effect for _, effect in shape.marks.directed}
 
         def note(link: Link) -> str:
-            residual = link.mark == "<->" and bool(caused & {*link[::2]})
-            meaning = "path" if link.mark == "->" else "residual " * residual + "correlation"
+            meaning = "path"
+            if link.mark != "->":
+                given = "partial " if link.mark == "--" else "residual "
+                meaning = given * bool(shape.causes(link)) + "correlation"
             figure = f"{meaning} {values[link]:5.2f}" if link in values else ""
             return f"{figure}  {shape.remarks.get(link, '')}".strip()
 
@@ -299,7 +300,9 @@ def _sizes(result: SearchResult) -> Iterator[str]:
         yield "The best seen for each number of latents (extra score, and fit)"
         for count, one in sizes.items():
             figures = "CFI {cfi:.3f}, RMSEA {rmsea:.3f}, SRMR {srmr:.3f}".format_map(one.indices)  # type: ignore[arg-type]
-            pairs = len(one.graph.covariances) * (result.model in _FREE_LOADINGS)
+            items = {*one.graph.measured} - {*result.assumed.roots}
+            pairs = sum({*pair} <= items for pair in one.graph.covariances)
+            pairs *= result.model in _FREE_LOADINGS
             extra = f", with {pairs} residual correlation{'s' * (pairs > 1)}" * bool(pairs)
             yield f"  {count:2}  {one.delta_score:+9.1f}  {figures}{extra}"
 

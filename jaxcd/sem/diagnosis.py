@@ -34,14 +34,23 @@ class Solution(NamedTuple):
         return pd.DataFrame(np.where(both, noise, joint), self.names, self.names)
 
     def link_values(self, shape: ShownGraph) -> dict[Link, float]:
-        """The standardised weight of each arrow, and the correlation for each other link."""
+        """The standardised weight of each arrow, and the correlation for each other link.
+
+        That of a line is given the causes of its ends, so that it measures the link alone.
+        """
         paths = pd.DataFrame(self.model.standardised().weights, self.names, self.names)
         correlation, known = self.correlation(), set(self.names) - shape.vague
-        return {
-            link: (paths if link.mark == "->" else correlation).at[link[::2]]
-            for link in shape.links
-            if {link.first, link.second} <= known
-        }
+        joint = pd.DataFrame(self.model.joint()[0], self.names, self.names)
+
+        def value(link: Link) -> float:
+            if link.mark != "--" or not (causes := shape.causes(link)):
+                return (paths if link.mark == "->" else correlation).at[link[::2]]
+            nodes = [*link[::2], *causes]
+            matrix = joint.loc[nodes, nodes].to_numpy()
+            left = matrix[:2, :2] - matrix[:2, 2:] @ np.linalg.pinv(matrix[2:, 2:]) @ matrix[2:, :2]
+            return left[0, 1] / np.sqrt(max(left[0, 0] * left[1, 1], 1e-300))
+
+        return {link: value(link) for link in shape.links if {link.first, link.second} <= known}
 
     def is_noise(self, dimension: int) -> bool:
         """Whether the BIC prefers independent columns to this model, which has links."""

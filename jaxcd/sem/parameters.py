@@ -77,10 +77,17 @@ class Parameters(NamedTuple):
         return np.where(np.isnan(values).all(1, keepdims=True), np.nan, scores * self.units[size:])
 
     def omega(self, graph: Graph, columns: Sequence[str]) -> Float[np.ndarray, " latents"]:
-        """McDonald's omega: each latent's share of the variance of the keyed sum of its items."""
+        """McDonald's omega: each latent's share of the variance of the keyed sum of its items.
+
+        An item belongs to the scale on which it loads most. A general factor and the factors
+        within it are no rivals.
+        """
         size, weights = len(columns), self.model.weights * _loadings(graph, columns)
         joint, loadings = self.model.joint()[0], weights[size:, :size]
-        keys = np.sign(loadings) * self.units[:size]
+        own, strength = loadings != 0, np.abs(loadings)
+        apart = own @ ~own.T
+        rival = ((apart & apart.T)[:, :, None] * strength).max(1, initial=0)
+        keys = np.sign(loadings) * (strength >= rival) * self.units[:size]
         total = (keys @ joint[:size, :size] * keys).sum(1)
         return (keys * joint[size:, :size]).sum(1) ** 2 / np.where(total > 0, total, np.nan)
 

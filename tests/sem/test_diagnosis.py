@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxcd
@@ -45,3 +46,30 @@ def test_missing_cells_add_no_latents_or_edges(generator):
         graph = jaxcd.search(data.mask(generator.random(data.shape) < 0.2)).graph
         extra.append([len(graph.latents) - len(truth.latents), len(graph.edges) - len(truth.edges)])
     assert (np.mean(extra, 0) < 0.1).all()
+
+
+def test_omega_leaves_a_cross_loading_item_to_its_own_scale(holzinger):
+    model = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9 + x1"
+    fit = jaxcd.fit(holzinger, jaxcd.Graph.from_lavaan(model))
+    items = ["x7", "x8", "x9"]
+    loadings, spread = fit.loadings.loc[items, "c"], holzinger[items].std()
+    common, noise = (loadings @ spread) ** 2, (1 - loadings**2) @ spread**2
+    assert fit.reliability["c"] == pytest.approx(common / (common + noise), abs=1e-4)
+
+
+def test_a_line_shows_the_correlation_that_its_causes_leave():
+    edges = [(cause, effect) for cause in "ab" for effect in "cd"] + [("c", "d")]
+    values = np.random.default_rng(0).normal(size=(4, 2000))
+    values[2:] += values[0] + values[1]
+    values[3] += 0.3 * (values[2] - values[0] - values[1])
+    result = jaxcd.search(pd.DataFrame(values.T, columns=list("abcd")), model="observed")
+    assert set(map(frozenset, result.graph.edges)) == set(map(frozenset, edges))
+    left = values[2:].T - values[:2].T @ np.linalg.lstsq(values[:2].T, values[2:].T)[0]
+    assert f"c -- d  partial correlation {np.corrcoef(left.T)[0, 1]:5.2f}" in str(result)
+
+
+def test_correlated_factors_are_no_residual_correlations(holzinger):
+    result = jaxcd.search(holzinger, model="factor", correlated_factors=True)
+    (line,) = (line for line in str(result).splitlines() if line.startswith("   3  "))
+    count = len(result.graph.covariances) - 3
+    assert f"with {count} residual" in line if count else "residual" not in line

@@ -138,20 +138,20 @@ def bic(
     >>> round(float(bic(jnp.eye(2), jnp.zeros((2, 2), bool), 100)), 1)
     576.8
     """
-    covariance, fits = jnp.asarray(covariance), jnp.array(True)
+    covariance, adjacency, fits = jnp.asarray(covariance), jnp.asarray(adjacency), jnp.array(True)
     check_shapes("covariance", covariance.shape)
     if covariances is not None:
-        if jnp.shape(covariances) != jnp.shape(adjacency):
+        if jnp.shape(covariances) != adjacency.shape:
             raise ValueError(f"covariances has shape {jnp.shape(covariances)}; give adjacency's.")
         (edges, whole), (pairs, also) = as_edges(adjacency), as_edges(covariances)
         adjacency, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
         fits = whole & also & room
         max_parents = None
-    if leaves or jnp.shape(adjacency) != covariance.shape:
+    if leaves or adjacency.shape != covariance.shape:
         options = {"num_starts": num_starts, "leaves": leaves, "max_parents": max_parents}
         discrepancy = fit(covariance, adjacency, **options).discrepancy
     else:
-        discrepancy = _without_latents(max_parents, covariance, jnp.asarray(adjacency))
+        discrepancy = _without_latents(max_parents, covariance, adjacency)
     free = dimension(adjacency, len(covariance), max_edges=max_edges)
     valid = jnp.isfinite(discrepancy) & (free >= 0) & fits
     covariance = covariance.astype(discrepancy.dtype)
