@@ -21,9 +21,9 @@ def path_diagram(result: Graph | FitResult | SearchResult | Posterior) -> Figure
     """An arrow where the data or the knowledge give it, or the user wrote it, and else a line.
 
     An arrow carries its standardised weight, and another link a partial correlation. For a
-    posterior it is the median graph, with the probability of each arrow or line. A negative edge is red, and one
-    that rests on the knowledge or the experiments is dashed. A ``Graph`` is drawn as its
-    equivalence class.
+    posterior it is the median graph, with the probability of each arrow or line. A negative
+    edge is red, and one that rests on the knowledge or the experiments is dashed. A ``Graph`` is
+    drawn as its equivalence class.
     """
     graph, shape, values = _content(result)
     loose = set() if isinstance(result, Graph) else set(map(frozenset, shape.marks.undirected))

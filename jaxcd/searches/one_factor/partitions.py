@@ -157,7 +157,7 @@ def _steps(
     whole = np.full(len(states), -int(count == 2), np.int8)
     every = np.arange(len(states)), np.tile(np.arange(count), (len(states), 1))
     bounds = partial(cluster_costs.of_members, space, limits.fitted, correlation, precision)
-    alone = bounds(*every)[0] if limits.fitted and count > 3 else 0
+    alone = bounds(*every)[0] if limits.fitted and count > 3 else np.zeros(len(states))
     yield _Steps(states, states, alone + space.cluster_cost[count], whole)
     if space.max_latents == 1:
         return
