@@ -78,13 +78,13 @@ def with_causes(adjacency: Pairs, children: Bool[Array | np.ndarray, "*batch cau
 
 def as_dag(
     adjacency: Array, covariances: Array, num_leaves: int, most: int | None
-) -> tuple[Array, Array]:
-    """One traced graph as a DAG with ``most`` common causes, and whether all had room."""
+) -> tuple[Array, Array, Array]:
+    """One traced graph as a DAG with ``most`` common causes, its pairs, and if all had room."""
     pairs = (covariances | covariances.T) & ~np.eye(len(adjacency), dtype=bool)
     dag, rest = absorbed(adjacency, pairs, num_leaves)
     children = common_causes(rest, len(dag) if most is None else max(most, 1))[0]
     given = (children[:, :, None] & children[:, None]).any(0)
-    return with_causes(dag, children), (given | ~rest).all()
+    return with_causes(dag, children), pairs, (given | ~rest).all()
 
 
 def _meet(first: Any, second: Any) -> Any:

@@ -144,7 +144,7 @@ def bic(
         if jnp.shape(covariances) != adjacency.shape:
             raise ValueError(f"covariances has shape {jnp.shape(covariances)}; give adjacency's.")
         (edges, whole), (pairs, also) = as_edges(adjacency), as_edges(covariances)
-        adjacency, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
+        adjacency, _, room = mixed.as_dag(edges, pairs, len(covariance) * leaves, max_covariances)
         fits = whole & also & room
         max_parents = None
     if leaves or adjacency.shape != covariance.shape:
