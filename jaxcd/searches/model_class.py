@@ -109,7 +109,9 @@ class ModelClass[Entry](ABC):
     takes_covariates: ClassVar[bool] = False
     measured_causes: ClassVar[bool] = False
 
-    def __init__(self, original: Problem, monitor: Monitor, options: Options, room: int) -> None:
+    def __init__(
+        self, original: Problem, monitor: Monitor, options: Options, room: int = 1
+    ) -> None:
         self.original, self.monitor, self.options = original, monitor, options
         self.problem, order = original.sorted()
         #: The position of each of the user's columns among the sorted ones.
