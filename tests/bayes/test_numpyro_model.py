@@ -38,6 +38,7 @@ def test_the_kernel_runs_with_vectorised_chains_and_agrees_with_sample(table, ca
     np.testing.assert_allclose(sites["weights"]["value"], chain.weights[-1], 1e-4, 1e-6)
 
 
+@pytest.mark.slow
 def test_too_few_slots_are_reported():
     truth = simulate.random_dag(5, topology="hub")
     levels, order = (

@@ -236,6 +236,7 @@ def test_chains_must_agree_on_directions_with_enough_draws(generator):
     assert few.ess < 100 and not few.reached
 
 
+@pytest.mark.slow
 def test_a_tie_for_the_map_graph_is_broken_alike_in_every_process():
     code = (
         "import numpy as np; from jaxcd.bayes import draws, summaries\n"

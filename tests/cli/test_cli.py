@@ -181,6 +181,7 @@ def test_the_cache_of_programs_is_bounded(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.slow
 def test_ctrl_c_during_the_first_compilation_is_no_crash(tmp_path):
     code = (
         "import os, signal, sys, threading, jax.monitoring, jaxcd.cli\n"

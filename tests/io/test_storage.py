@@ -32,6 +32,7 @@ def test_a_posterior_of_version_1():
     assert posterior.run.states.latent.shape == (2, 60, 4)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_version_1_resumes_with_its_own_readings(holzinger, tmp_path):
     data = holzinger.iloc[:60, :3].assign(x4=lambda table: table.x1 > 5)
     path = shutil.copy(STORED / "checkpoint_1.jaxcd", tmp_path)

@@ -55,6 +55,7 @@ def test_a_batch_matches_scipy_and_survives_a_cycle(x64, covariance):
         np.testing.assert_allclose(np.diag(reference.implied(weights, variance, 12))[9:], 1, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_promise_of_leaves_changes_no_fit_and_is_checked(x64, covariance, three_factors):
     graphs = np.stack([three_factors.to_adjacency()] * 2)
     graphs[1, 0, 1] = True
@@ -64,6 +65,7 @@ def test_the_promise_of_leaves_changes_no_fit_and_is_checked(x64, covariance, th
     assert none.discrepancy.shape == (0,)
 
 
+@pytest.mark.slow
 def test_a_batch_of_covariances_times_a_batch_of_graphs(x64, covariance):
     matrices = np.stack([covariance[:4, :4], covariance[4:8, 4:8]])
     graphs = np.zeros((3, 5, 5), bool)

@@ -61,6 +61,7 @@ def test_long_scales_stay_whole(kind):
     assert sum(groups(truth) == own for (truth, _), own in zip(surveys, found, strict=True)) >= 4
 
 
+@pytest.mark.slow
 def test_floors_and_ceilings_make_no_factor():
     hidden, cuts = simulate.survey([9], 3000)[1], np.array([0.3, 0.9, 1.4, 1.9])
     hidden *= np.sign(hidden.corr()["x1"])
@@ -100,6 +101,7 @@ def test_every_search_reports_what_score_and_fit_give(model, method, kind):
     assert result.statistics.split()[0] in str(result) and result.to_dict()["score"] == result.score
 
 
+@pytest.mark.slow
 def test_a_sparse_item_costs_the_others_nothing():
     truth, data = simulate.survey([8, 8], 2000, correlation=0.15)
     data.loc[40:, "x1"] = np.nan
@@ -155,6 +157,7 @@ def test_the_bootstrap_uses_the_criterion():
 
 
 @pytest.mark.parametrize("change", ["rare", "cut", "sparse"])
+@pytest.mark.slow
 def test_one_poor_column_leaves_the_others_their_structure(change, holzinger):
     column = {"rare": holzinger.index < 3, "cut": holzinger.x1 > 5, "sparse": holzinger.x1[:9] ** 2}
     data = holzinger.assign(extra=column[change])
@@ -170,6 +173,7 @@ def test_half_of_a_small_table_may_be_missing(holzinger, generator):
 
 
 @pytest.mark.parametrize("extra", ["dummies", "cut", "sparse"])
+@pytest.mark.slow
 def test_redundant_or_sparse_columns_cost_a_weak_chain_no_edges(extra):
     def found(table):
         edges = jaxcd.search(table, model="observed").graph.edges
@@ -192,6 +196,7 @@ def test_redundant_or_sparse_columns_cost_a_weak_chain_no_edges(extra):
     assert beside >= alone - 2 >= 22
 
 
+@pytest.mark.slow
 def test_equivalent_graphs_score_alike_beside_a_coarse_item():
     truth, data = simulate.survey([6], 500)
     graphs = [

@@ -65,6 +65,7 @@ def test_the_diagram_shows_each_loading_and_no_unidentified_arrow(searched):
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
+@pytest.mark.slow
 def test_a_posterior_has_its_own_exhibits(odd):
     table = odd.iloc[:60, 3:7]
     posterior = jaxcd.sample(table, draws=200)

@@ -52,6 +52,7 @@ def test_resamples_give_directions():
     assert "a -> c 100%" in str(result)
 
 
+@pytest.mark.slow
 def test_the_first_lines_carry_the_verdict(holzinger, generator):
     noise = jaxcd.search(generator.normal(size=(301, 9)))
     assert noise.exact and "may be noise" in str(noise).splitlines()[1]
@@ -62,6 +63,7 @@ def test_the_first_lines_carry_the_verdict(holzinger, generator):
     assert good.startswith("Best simple structure") and "Caution" not in good
 
 
+@pytest.mark.slow
 def test_what_knowledge_gave_is_marked(holzinger):
     chain = exact(np.eye(3, k=1), 1000)
     text = str(jaxcd.search(chain, model="observed", knowledge=Knowledge(required=[("a", "b")])))
@@ -86,6 +88,7 @@ def test_a_posterior_labels_an_arrow_with_its_own_probability(generator):
         )
 
 
+@pytest.mark.slow
 def test_a_covariate_doubles_no_loading_and_no_labels_overlap(holzinger, unoptimised):
     graph = Graph.from_lavaan("f =~ x4 + x5 + x6; g =~ x7 + x8 + x9; f + g ~ x1 + x2 + x3")
     fit = jaxcd.fit(holzinger, graph)
@@ -148,6 +151,7 @@ def test_a_late_search_of_incomplete_rows_says_what_it_skipped(holzinger, monkey
     assert jaxcd.search(gappy).fit.full_information
 
 
+@pytest.mark.slow
 def test_an_item_is_drawn_beside_its_main_factor(holzinger):
     for first, second in (("a", "b"), ("b", "a")):
         lines = {"a": "a =~ x1 + x2 + x3 + x5", "b": "b =~ x4 + x5 + x6"}

@@ -49,6 +49,7 @@ def test_a_score_does_not_depend_on_the_rest_of_its_batch(holzinger):
     np.testing.assert_array_equal(jaxcd.score(holzinger, graphs[::-3]).bic, whole[::-3])
 
 
+@pytest.mark.slow
 def test_the_batch_shapes_for_a_gpu_give_the_same_scores(holzinger, monkeypatch):
     batches = [candidates.one_factor(1000, 9, 3, 0), candidates.observed(2000, 9, 0)]
     expected = [jaxcd.score(holzinger, batch).bic for batch in batches]

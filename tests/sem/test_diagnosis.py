@@ -20,6 +20,7 @@ def test_an_item_of_noise_loads_on_nothing(holzinger, generator):
     assert result.fit.weak_items == ("x2",) and "load on nothing: x2" in str(result)
 
 
+@pytest.mark.slow
 def test_resampling_tells_firm_groups_from_doubtful_ones(holzinger):
     result = jaxcd.search(holzinger, bootstrap=30)
     groups = result.stability.groups.set_index("items")["share"]

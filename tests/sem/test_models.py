@@ -186,6 +186,7 @@ def test_every_route_agrees_on_mixed_graphs(holzinger):
         assert own == pytest.approx(scores.discrepancy[index], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_kernel_takes_covariances(holzinger, x64):
     adjacency, pairs = Graph.from_lavaan(THREE + "; x3 ~~ x5; x7 ~~ x8").to_arrays()
     sample = holzinger.cov(ddof=0).to_numpy()

@@ -112,7 +112,7 @@ def sweep(keys, states, levels, left_out):
             patch.setattr(module, "hastings", lambda *a, n=name: ~left_out[n] * terms[n](*a))
         options = {"ranked": jnp.asarray(RANKED), "design": experiments.Experiments.of(SET)}
         step = partial(sampler.step, prior=PRIOR, rules=rules, **options)
-        return jax.vmap(step)(keys, states, levels)[0]
+        return jax.lax.map(lambda one: step(*one)[0], (keys, states, levels))
 
 
 def drift(*left_out, size=5, count=20_000, sweeps=5):
